@@ -1,0 +1,1 @@
+"""Biomarker models from whole slide images and a lab's spreadsheet."""
