@@ -14,6 +14,6 @@ def pick_device(name: str = "auto") -> torch.device:
         torch.zeros(1, device=device)
     except (RuntimeError, AssertionError, ImportError) as error:
         raise HistomarkError(
-            f"The device {name!r} is not available on this machine. Use --device cpu, or leave the option out."
+            f"The device {name!r} is not available on this machine. Use --device cpu, or leave it out."
         ) from error
     return device

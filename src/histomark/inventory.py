@@ -60,7 +60,7 @@ def walk(root: Path) -> list[Path]:
 
 
 def name_sources(root: Path, found: Sequence[tuple[str, Path]]) -> tuple[Source, ...]:
-    """Sources from (stem, path) pairs. Files that share a stem get their folders, then their ending, added."""
+    """Sources from (stem, path) pairs. Files that share a stem are told apart by folder, then ending."""
 
     def with_folders(stem: str, path: Path) -> str:
         return "__".join([*path.relative_to(root).parent.parts, stem])
