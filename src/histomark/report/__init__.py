@@ -1,0 +1,1 @@
+"""Figures, maps, the page, the viewer and QuPath export."""
