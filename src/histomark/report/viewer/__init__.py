@@ -1,0 +1,1 @@
+"""`histomark view`: a study's slides and maps in the browser."""
