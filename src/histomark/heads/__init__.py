@@ -1,0 +1,1 @@
+"""Learning from bags: pooling heads, candidate-label losses and their one trainer."""
