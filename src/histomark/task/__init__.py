@@ -1,0 +1,1 @@
+"""Classes, the tissue that each may hold, and how labels are spelt."""
