@@ -1,0 +1,1 @@
+"""Slides: find, open, detect tissue, lay out, read and augment tiles."""

@@ -1,0 +1,13 @@
+"""Stain colours in optical density (Ruifrok and Johnston, 2001)."""
+
+import numpy as np
+
+HAEMATOXYLIN = np.array([0.65, 0.70, 0.29])
+EOSIN = np.array([0.07, 0.99, 0.11])
+_RESIDUAL = np.cross(HAEMATOXYLIN, EOSIN)
+
+# Rows: the red, green and blue density of one unit of haematoxylin, of eosin and of what neither explains.
+STAINS = np.stack([HAEMATOXYLIN, EOSIN, _RESIDUAL / np.linalg.norm(_RESIDUAL)])
+
+# The optical density of each 8-bit value; 256 * exp(-density) - 1 undoes it.
+DENSITY = -np.log(np.arange(1, 257, dtype=np.float32) / 256)

@@ -1,0 +1,69 @@
+"""Scanners' own formats (NDPI, MRXS, SCN, Philips, BIF, DICOM, CZI, ...), read through OpenSlide."""
+
+import math
+from collections.abc import Mapping
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from openslide import OpenSlide, OpenSlideError
+
+from histomark.slides.levels import Box, DamagedChunkError, Level, Scan, on_white
+
+BLOCK_PX = 512
+
+
+class _Handle:
+    """An OpenSlide handle that outlives errors: after one, the library's own fails for ever."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.slide = OpenSlide(path)
+
+    def read_block(self, level: int, downsample: float, column: int, row: int) -> np.ndarray:
+        corner = round(column * BLOCK_PX * downsample), round(row * BLOCK_PX * downsample)
+        try:
+            block = self.slide.read_region(corner, level, (BLOCK_PX, BLOCK_PX))
+        except OpenSlideError:
+            # The fault may be another thread's, so only a handle that no one else holds can tell.
+            self.slide = OpenSlide(self.path)
+            try:
+                with OpenSlide(self.path) as private:
+                    block = private.read_region(corner, level, (BLOCK_PX, BLOCK_PX))
+            except OpenSlideError as error:
+                raise DamagedChunkError(str(error)) from error
+        return on_white(np.asarray(block))
+
+    def close(self) -> None:
+        self.slide.close()
+
+
+def open_vendor_format(path: Path) -> Scan:
+    handle = _Handle(path)
+    slide, properties = handle.slide, handle.slide.properties
+    scales = enumerate(zip(slide.level_downsamples, slide.level_dimensions, strict=True))
+    levels = tuple(
+        Level(downsample, size, (BLOCK_PX, BLOCK_PX), partial(handle.read_block, number, downsample))
+        for number, (downsample, size) in scales
+    )
+    x, y = _number(properties, "mpp-x"), _number(properties, "mpp-y")
+    return Scan(
+        properties["openslide.vendor"],
+        levels,
+        mpp=(x, y or x) if x else None,
+        magnification=_number(properties, "objective-power"),
+        bounds=_bounds(properties, slide.dimensions),
+        close=handle.close,
+    )
+
+
+def _number(properties: Mapping[str, str], name: str) -> float | None:
+    value = float(properties.get(f"openslide.{name}", "nan"))
+    return value if math.isfinite(value) else None
+
+
+def _bounds(properties: Mapping[str, str], size: tuple[int, int]) -> Box:
+    x, y, width, height = (
+        int(_number(properties, f"bounds-{part}") or 0) for part in ("x", "y", "width", "height")
+    )
+    return x, y, width or size[0] - x, height or size[1] - y
