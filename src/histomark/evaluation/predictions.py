@@ -28,10 +28,18 @@ class Predictions:
         return self.task.mask([case.label for case in self.cases])
 
     @cached_property
+    def unseen(self) -> np.ndarray:
+        return np.array([case.patient not in self.in_training for case in self.cases], dtype=bool)
+
+    @cached_property
     def scored(self) -> np.ndarray:
         """Rows that metrics count: the label is one class, and the model never saw the patient."""
-        unseen = np.array([case.patient not in self.in_training for case in self.cases], dtype=bool)
-        return np.flatnonzero(unseen & (self.labels.sum(axis=1) == 1))
+        return np.flatnonzero(self.unseen & (self.labels.sum(axis=1) == 1))
+
+    @cached_property
+    def truth(self) -> np.ndarray:
+        """The class of each scored row."""
+        return self.labels[self.scored].argmax(axis=1)
 
     @cached_property
     def predicted(self) -> np.ndarray:
