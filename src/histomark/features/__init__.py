@@ -1,0 +1,1 @@
+"""Encoders, feature extraction, the feature store and other tools' feature files."""

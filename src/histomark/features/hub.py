@@ -1,0 +1,64 @@
+"""Weights and configurations from Hugging Face: the cache first, and never any code."""
+
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+
+from huggingface_hub import hf_hub_download, try_to_load_from_cache
+from huggingface_hub.errors import EntryNotFoundError, HfHubHTTPError, LocalEntryNotFoundError
+
+from histomark.errors import HistomarkError
+from histomark.progress import log
+
+WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")
+
+
+def fetch(repository: str, names: Sequence[str] = WEIGHT_FILES) -> Path:
+    """The first of the named files that the repository has. A cached one costs no network request."""
+    for name in names:
+        if isinstance(cached := try_to_load_from_cache(repository, name), str):
+            return Path(cached)
+    log.info("Downloading %s from Hugging Face.", repository)
+    logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
+    for name in names:
+        try:
+            return Path(hf_hub_download(repository, name))
+        except Exception as error:  # the hub client's errors differ with its version and its HTTP library
+            if not _is_absent(error):
+                raise HistomarkError(_steps(repository, error)) from error
+    raise HistomarkError(f"{repository} holds no {' or '.join(names)}. Choose one from `histomark encoders`.")
+
+
+def fetch_folder(repository: str, extras: Sequence[str]) -> Path:
+    """A repository's weights, with those of the `extras` that it has beside them."""
+    file = fetch(repository)
+    for name in extras:
+        if try_to_load_from_cache(repository, name) is None:  # the cache also remembers what is absent
+            try:
+                hf_hub_download(repository, name)
+            except Exception as error:
+                if not _is_absent(error):
+                    raise HistomarkError(_steps(repository, error)) from error
+    return file
+
+
+def _is_absent(error: Exception) -> bool:
+    return isinstance(error, EntryNotFoundError) and not isinstance(error, LocalEntryNotFoundError)
+
+
+def _steps(repository: str, error: Exception) -> str:
+    page = f"https://huggingface.co/{repository}"
+    by_hand = f"download its weights from {page} on any machine and give the file with --encoder-weights"
+    refusal = error if isinstance(error, HfHubHTTPError) else error.__cause__
+    if isinstance(refusal, HfHubHTTPError) and refusal.response.status_code in (401, 403, 404):
+        return (
+            f"Hugging Face refused {repository}: it is gated, private or misspelt. "
+            f"1. Ask for access at {page}. 2. Run `hf auth login`, or set HF_TOKEN. "
+            f"3. Run this command again. Or {by_hand}."
+        )
+    if isinstance(error, OSError) and error.errno and error.filename:
+        return f"{repository} cannot be saved ({error}). Free some space, or set HF_HOME to another folder."
+    return (
+        f"{repository} is not in this machine's cache, and Hugging Face cannot be reached. "
+        f"Check the connection and the proxy (HTTPS_PROXY), or {by_hand}."
+    )
