@@ -77,12 +77,20 @@ class SlideMap:
 
 def backdrop(tiles: pd.DataFrame, slide: Slide | None, max_side: int = 800) -> SlideMap:
     """The slide's scanned area, or white around the tiles when there is no slide."""
-    box = slide.bounds if slide else extent(tiles)
-    scale = max_side / max(box[2:])
-    width, height = (max(1, round(side * scale)) for side in box[2:])
-    if slide is None:
-        return SlideMap(np.full((height, width, 3), 255, np.uint8), box, blank=True)
-    return SlideMap(slide.read(*box, width, height), box)
+    if slide is not None:
+        return slide_backdrop(slide, max_side)
+    box = extent(tiles)
+    width, height = _fitted(box, max_side)
+    return SlideMap(np.full((height, width, 3), 255, np.uint8), box, blank=True)
+
+
+def slide_backdrop(slide: Slide, max_side: int = 800) -> SlideMap:
+    return SlideMap(slide.read(*slide.bounds, *_fitted(slide.bounds, max_side)), slide.bounds)
+
+
+def _fitted(box: Box, max_side: int) -> tuple[int, int]:
+    width, height = (max(1, round(side * max_side / max(box[2:]))) for side in box[2:])
+    return width, height
 
 
 def extent(tiles: pd.DataFrame) -> Box:

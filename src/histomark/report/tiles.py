@@ -72,6 +72,23 @@ def has_places(tiles: pd.DataFrame) -> bool:
     return len(tiles) > 0 and bool(tiles[BOX].notna().all(axis=None))
 
 
+def require_places(tiles: pd.DataFrame, slide: str) -> None:
+    if not has_places(tiles):
+        raise HistomarkError(
+            f"The features of {slide} do not say where their tiles lie, so it has no maps. "
+            "Run the study on the slides, or on features with coordinates in pixels."
+        )
+
+
+def require_on_slide(tiles: pd.DataFrame, size: tuple[int, int], slide: str) -> None:
+    """Refuse an image of that level-0 size if it cannot be the one that the tiles were cut from."""
+    if tiles["x"].max() >= size[0] or tiles["y"].max() >= size[1]:
+        raise HistomarkError(
+            f"Tiles of {slide} lie outside its image, so that is not the scan they came from. "
+            "Give the folder of the original scans with --slides."
+        )
+
+
 def has_tissue(tiles: pd.DataFrame) -> bool:
     return bool(tiles["tissue"].notna().any())
 
