@@ -5,7 +5,6 @@ the cores; on a GPU two lanes with a stream each, so that one copies while the o
 never spans two streams of blocks, so a slide's features do not depend on what else is being encoded.
 """
 
-import copy
 import queue
 import threading
 import time
@@ -20,12 +19,11 @@ import torch
 from histomark.devices import pick_device
 from histomark.errors import HistomarkError
 from histomark.features.encoder import Encoder
-from histomark.features.speedups import for_inference
+from histomark.features.speedups import cpu_batch, for_cpu, for_gpu
 from histomark.slides.blocks import TileBlock
 
 Lane = Callable[[np.ndarray], np.ndarray]  # uint8 (n, px, px, 3) to float32 (n, dim)
 
-_CPU_BATCH_PIXELS = 4 * 256 * 256  # larger batches leave the cache and fault pages in
 _GPU_BYTES_A_PIXEL = 2_000  # activations in half precision, with room to spare for a giant ViT
 _GPU_BATCH_PIXELS = 256 * 256 * 256  # no GPU gains from more
 _LANES_A_GPU = 2
@@ -47,15 +45,15 @@ class Engine:
         if chosen.type == "cuda":
             numbers = range(torch.cuda.device_count()) if device in ("auto", "cuda") else [chosen.index]
             gpus = [torch.device("cuda", number) for number in numbers]
-            models = [copy.deepcopy(for_inference(encoder, tile_px)).to(gpu) for gpu in gpus]
+            models = [for_gpu(encoder, gpu) for gpu in gpus]
             self.batch = min(gpu_batch(_spare_bytes(model), tile_px) for model in models)
             lanes = [_GpuLane(model, self.batch, tile_px) for _ in range(_LANES_A_GPU) for model in models]
         elif chosen.type == "cpu":
-            self.batch = min(64, max(1, _CPU_BATCH_PIXELS // tile_px**2))
-            lanes = [_plain_lane(for_inference(encoder, tile_px, cpu=True))] * cores
+            self.batch = cpu_batch(encoder, tile_px)
+            lanes = [_plain_lane(for_cpu(encoder, tile_px))] * cores
         else:
-            self.batch = max(1, 8 * _CPU_BATCH_PIXELS // tile_px**2)
-            lanes = [_plain_lane(copy.deepcopy(for_inference(encoder, tile_px)).to(chosen))]
+            self.batch = 4 * cpu_batch(encoder, tile_px)
+            lanes = [_plain_lane(for_gpu(encoder, chosen))]
         self.lanes = len(lanes)
         self._idle: queue.SimpleQueue[Lane] = queue.SimpleQueue()
         for lane in lanes:

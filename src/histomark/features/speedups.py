@@ -1,7 +1,159 @@
+"""Rewrite an encoder for inference, without changing what it computes."""
+
+import copy
+from collections.abc import Callable
+from contextlib import suppress
+from itertools import pairwise
+from typing import Any
+
+import torch
+from timm.models import ResNet, VisionTransformer
+from timm.models.resnet import BasicBlock, Bottleneck
+from timm.models.vision_transformer import Block
+from torch import Tensor, nn
+from torch.nn.utils import fuse_conv_bn_eval
+
 from histomark.features.encoder import Encoder
+from histomark.features.kernels import FusedConv, PackedLinear, WinogradConv
+from histomark.progress import log
+
+TOLERANCE = 1e-3  # distance from the plain network's vector, relative to its length
+_CACHED_PIXELS = 256 * 256
+_MOST_PACKED_WEIGHTS = 400_000_000  # packing copies them, which for a giant is gigabytes
+_EARLY_LAYERS = ("conv1", "bn1", "act1", "maxpool", "layer1", "layer2")
 
 
-def for_inference(encoder: Encoder, tile_px: int, cpu: bool = False) -> Encoder:
-    import copy
+def for_gpu(encoder: Encoder, device: torch.device) -> Encoder:
+    model = copy.deepcopy(encoder).eval().requires_grad_(False)
+    if isinstance(model.network, ResNet):
+        for module in list(model.network.modules()):
+            _fold_batch_norms(module)
+    _skip_unused_tokens(model)
+    model.network.to(memory_format=torch.channels_last)
+    return model.to(device)
 
-    return copy.deepcopy(encoder).eval()
+
+def cpu_batch(encoder: Encoder, tile_px: int) -> int:
+    """Small, since larger batches leave the cache and spend their time faulting pages in."""
+    tiles = 8 if isinstance(encoder.network, ResNet) else 4
+    return min(64, max(1, tiles * _CACHED_PIXELS // encoder.input_px(tile_px) ** 2))
+
+
+def for_cpu(encoder: Encoder, tile_px: int) -> Encoder:
+    """A twin tuned for this size of tile, or a plain one if the tuned one does not agree with it."""
+    plain, tuned = _twin(encoder), _twin(encoder)
+    if not isinstance(plain.network, ResNet | VisionTransformer):
+        return plain
+    generator = torch.Generator().manual_seed(0)
+    probe = torch.randint(256, (1, tile_px, tile_px, 3), dtype=torch.uint8, generator=generator)
+    # oneDNN's operators are private to torch, and absent from some builds.
+    with suppress(RuntimeError, AttributeError, TypeError), torch.inference_mode():
+        _tune(tuned, tile_px, cpu_batch(encoder, tile_px))
+        found, expected = tuned(probe), plain(probe)
+        if (found - expected).norm() <= TOLERANCE * expected.norm():
+            return tuned
+    log.debug("The tuned layers do not suit %s here, so it runs as it is.", encoder.recipe.name)
+    return plain
+
+
+def _twin(encoder: Encoder) -> Encoder:
+    """Modules of its own, on the CPU, that share the weights if those are there already."""
+    shared = {id(tensor): tensor for tensor in encoder.parameters() if encoder.mean.is_cpu}
+    return copy.deepcopy(encoder, shared).cpu().eval()
+
+
+def _tune(model: Encoder, tile_px: int, batch: int) -> None:
+    network = model.network
+    if isinstance(network, VisionTransformer):
+        if sum(weights.numel() for weights in network.parameters()) < _MOST_PACKED_WEIGHTS:
+            _replace(network.blocks, lambda part: PackedLinear(part) if type(part) is nn.Linear else None)
+        _skip_unused_tokens(model)
+        return
+    for module in list(network.modules()):
+        _fold_batch_norms(module)
+    if isinstance(network.conv1, nn.Conv2d) and isinstance(network.act1, nn.ReLU):
+        network.conv1, network.act1 = FusedConv(network.conv1, relu=True), nn.Identity()
+    piece = min(batch, max(1, _CACHED_PIXELS // tile_px**2))
+    for number, stage in enumerate((network.layer1, network.layer2, network.layer3, network.layer4)):
+        squares = (piece if number < 2 else batch) * (-(-tile_px // (16 << number))) ** 2
+        for name, block in list(stage.named_children()):
+            if _is_plain(block):
+                stage.add_module(name, _FusedBlock(block, squares))
+    early = _InPieces(piece, *(getattr(network, name) for name in _EARLY_LAYERS))
+    for name in _EARLY_LAYERS:
+        network.add_module(name, nn.Identity())
+    network.conv1 = early
+
+
+class _InPieces(nn.Module):
+    """Early layers have large activations and few weights: a tile at a time, they stay in the cache."""
+
+    def __init__(self, piece: int, *layers: nn.Module) -> None:
+        super().__init__()
+        self.piece, self.layers = piece, nn.Sequential(*layers)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return torch.cat([self.layers(part) for part in x.split(self.piece)])
+
+
+def _replace(parent: nn.Module, substitute: Callable[[nn.Module], nn.Module | None]) -> None:
+    for module in list(parent.modules()):
+        for name, child in list(module.named_children()):
+            module.add_module(name, substitute(child) or child)
+
+
+def _fold_batch_norms(module: nn.Module) -> None:
+    """In a ResNet, a batch norm that is listed right after a convolution is also applied right after it."""
+    children = list(module.named_children())
+    for (conv_name, conv), (norm_name, norm) in pairwise(children):
+        if type(conv) is nn.Conv2d and type(norm) is nn.BatchNorm2d:
+            module.add_module(conv_name, fuse_conv_bn_eval(conv, norm))
+            module.add_module(norm_name, nn.Identity())
+
+
+def _is_plain(block: nn.Module) -> bool:
+    known = (nn.Conv2d, nn.ReLU, nn.Identity, nn.Sequential)
+    return type(block) in (BasicBlock, Bottleneck) and all(type(part) in known for part in block.children())
+
+
+class _FusedBlock(nn.Module):
+    """A residual block whose batch norms were folded. It overwrites its input."""
+
+    def __init__(self, block: Any, squares: int) -> None:
+        super().__init__()
+        *first, last = (part for part in block.children() if isinstance(part, nn.Conv2d))
+        self.first = nn.Sequential(*(_fastest(conv, squares) for conv in first))
+        self.last = _fastest(last, squares)
+        self.shortcut = block.downsample or nn.Identity()
+        _replace(self.shortcut, lambda part: FusedConv(part, relu=False) if type(part) is nn.Conv2d else None)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.last(self.first(x), self.shortcut(x))
+
+
+def _fastest(conv: nn.Conv2d, squares: int) -> nn.Module:
+    """Winograd's transforms pay only with many channels, and its larger filters only over many squares."""
+    is_usual = (conv.kernel_size, conv.stride, conv.dilation, conv.groups) == ((3, 3), (1, 1), (1, 1), 1)
+    if is_usual and conv.in_channels >= 128 and squares >= 32:
+        return WinogradConv(conv)
+    return FusedConv(conv, relu=True)
+
+
+def _skip_unused_tokens(model: Encoder) -> None:
+    network = model.network
+    pools_one_token = model.recipe.pooling != "token+avg" and getattr(network, "global_pool", None) == "token"
+    if isinstance(network, VisionTransformer) and pools_one_token and type(network.blocks[-1]) is Block:
+        network.blocks[-1] = _LastBlock(network.blocks[-1])
+
+
+class _LastBlock(nn.Module):
+    """A ViT's last block, whose perceptron need see only the class token."""
+
+    def __init__(self, block: Block) -> None:
+        super().__init__()
+        self.block = block
+
+    def forward(self, x: Tensor) -> Tensor:
+        block = self.block
+        x = (x + block.ls1(block.attn(block.norm1(x))))[:, :1]
+        return x + block.ls2(block.mlp(block.norm2(x)))
