@@ -85,7 +85,9 @@ def test_a_top_tile_flies_to_the_marker_and_covers_it_within_a_pixel(tmp_path, i
     for flown in (False, True):
         if flown:
             page.locator("#top-tiles button").first.click()
-        overlay = box_of(warm(stage(page)))
+        coloured = warm(stage(page))
+        overlay = box_of(coloured)
+        assert coloured[overlay[1::2].sum() // 2, overlay[::2].sum() // 2] != flown  # close up, only a rim
         page.keyboard.press("h")
         pixels = stage(page)
         page.keyboard.press("h")
@@ -108,6 +110,24 @@ def test_a_top_tile_flies_to_the_marker_and_covers_it_within_a_pixel(tmp_path, i
         page.click("#qupath")
     assert download.value.suggested_filename == "a.geojson"
     assert len(json.loads(download.value.path().read_text())["features"]) == 2
+
+
+@pytest.mark.parametrize("move", ["#top-tiles button", "#powers [title='Zoom in']"])
+def test_the_next_case_opens_whole_though_the_last_was_still_moving(tmp_path, image, visit, move):
+    page = visit(write_study(tmp_path, {name: (image, marker_tiles()) for name in "ab"}))
+    whole = page.locator("#scale").inner_html()
+    page.emulate_media(reduced_motion="no-preference")
+    page.evaluate(
+        """async (move) => {
+        document.querySelector(move).click();
+        for (const _ of [1, 2, 3]) await new Promise(requestAnimationFrame);
+        document.querySelector("#next").click();
+    }""",
+        move,
+    )
+    page.emulate_media(reduced_motion="reduce")
+    page.wait_for_function(SETTLED)
+    assert (page.inner_text("#case-name"), page.locator("#scale").inner_html()) == ("b", whole)
 
 
 def test_overlays_follow_their_controls_even_without_the_image(tmp_path, visit):

@@ -33,7 +33,7 @@ PATCH_PX = 512  # the side of the squares in which the image reaches the browser
 OVERVIEW_PX = 768
 CROP_PX = 192
 OPEN_SLIDES = 4
-_QUALITY = 88
+QUALITY = 88
 _STATIC = Path(__file__).with_name("static")
 _TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
 _SLIDE_ADDRESS = re.compile(r"slides/([0-9]{1,9})/([a-z]+)((?:/[0-9]{1,9})*)")
@@ -170,7 +170,7 @@ def _patch(shown: Shown, level: int, column: int, row: int) -> Reply | None:
 
 
 def _jpeg(pixels: np.ndarray) -> Reply:
-    return Reply(to_jpeg(pixels, _QUALITY), "image/jpeg")
+    return Reply(to_jpeg(pixels, QUALITY), "image/jpeg")
 
 
 def _json(**content: Any) -> Reply:

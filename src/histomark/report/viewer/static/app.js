@@ -18,7 +18,7 @@ async function request(address, as, signal) {
 const study = await request("study", "json");
 const slideNumbers = new Map(study.slides.map((name, number) => [name, number]));
 const view = { mode: "attention", overlaid: true, hiddenTissue: new Set(), loading: new AbortController() };
-export const stage = new Stage(study.patchPx, () => notify("Part of this slide could not be read."));
+const stage = new Stage(study.patchPx, () => notify("Part of this slide could not be read."));
 const cases = new CaseList(study, chooseCase);
 
 function chooseCase(item) {
@@ -42,6 +42,7 @@ async function chooseSlide(name) {
     request(`${address}/about`, "json", signal),
     request(`${address}/scores`, "arrayBuffer", signal),
   ]).catch((error) => [{ count: 0, problems: [error instanceof TypeError ? STOPPED : error.message] }, new ArrayBuffer()]);
+  await stage.rest();
   if (signal.aborted) return;
   about.mpp ??= study.mpps[number];
   Object.assign(view, { address, about, scores: new Scores(buffer, about.count) });
@@ -130,6 +131,7 @@ document.onkeydown = (event) => {
   action();
 };
 stage.map.on("mousemove", ({ latlng }) => view.scores && describeTile(study, view.scores, view.scores.at(latlng.lng, latlng.lat)));
+stage.map.on("mouseout", () => describeTile(study, view.scores, -1));
 byId("next").onclick = KEYS.j;
 byId("previous").onclick = KEYS.k;
 byId("opacity").oninput = fade;
@@ -143,4 +145,3 @@ byId("gradient").style.background = study.attentionGradient;
 byId("top-by").append(...["attention", ...study.tissueNames].map((name) => element("option", {}, name)));
 const first = cases.all.find((item) => `#${item.id}` === location.hash) ?? cases.shown[0];
 if (first) chooseCase(first);
-byId("map").focus();

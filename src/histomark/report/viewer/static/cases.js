@@ -3,6 +3,7 @@
 import { byId, element, inWords, percent, swatch, whole } from "./dom.js";
 
 const ROW_PX = 30;
+const CHARACTER_PX = 7;
 const naturally = new Intl.Collator("en", { numeric: true }).compare;
 
 export class CaseList {
@@ -29,6 +30,10 @@ export class CaseList {
       const item = this.shown[Math.floor((clientY - currentTarget.getBoundingClientRect().top) / ROW_PX)];
       if (item) onChoose(item);
     };
+    for (const [key, least] of [["label", 6], ["predicted", 5]]) {
+      const longest = this.all.reduce((most, item) => Math.max(most, item[key].length), least);
+      document.body.style.setProperty(`--${key}-width`, `${Math.min(longest, 10) * CHARACTER_PX}px`);
+    }
     byId("cases").onscroll = () => this.draw();
     new ResizeObserver(() => this.draw()).observe(byId("cases"));
     this.arrange();

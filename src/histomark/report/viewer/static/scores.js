@@ -1,5 +1,9 @@
 // A slide's scored tiles, least attended first, and their overlay. Coordinates are level-0 pixels.
 
+// Tiles larger than this on the screen keep only a coloured rim, so the cells show in their own stain.
+const HOLLOW_PX = 160;
+const RIM_PX = 7;
+
 export class Scores {
   constructor(buffer, count) {
     const columns = [];
@@ -72,14 +76,22 @@ export const Overlay = L.GridLayer.extend({
     const side = canvas.width, scale = 2 ** canvas.place.z;
     const image = new ImageData(side, side), pixels = new Uint32Array(image.data.buffer);
     const offsetX = canvas.place.x * side, offsetY = canvas.place.y * side;
-    for (let tile = 0; colours && tile < count; tile++) {
-      const left = Math.round(x[tile] * scale) - offsetX, top = Math.round(y[tile] * scale) - offsetY;
-      const right = Math.min(side, Math.max(left + 1, Math.round((x[tile] + size[tile]) * scale) - offsetX));
-      const bottom = Math.min(side, Math.max(top + 1, Math.round((y[tile] + size[tile]) * scale) - offsetY));
-      if (!colours[tile] || left >= side || right <= 0) continue;
-      for (let row = Math.max(top, 0); row < bottom; row++) {
-        pixels.fill(colours[tile], row * side + Math.max(left, 0), row * side + right);
+    const hollow = canvas.place.z > this.options.hollowAbove && size[0] * scale > HOLLOW_PX;
+
+    function block(colour, left, top, right, bottom) {
+      if (left >= side || right <= 0) return;
+      for (let row = Math.max(top, 0); row < Math.min(bottom, side); row++) {
+        pixels.fill(colour, row * side + Math.max(left, 0), row * side + Math.min(right, side));
       }
+    }
+
+    for (let tile = 0; colours && tile < count; tile++) {
+      if (!colours[tile]) continue;
+      const left = Math.round(x[tile] * scale) - offsetX, top = Math.round(y[tile] * scale) - offsetY;
+      const right = Math.max(left + 1, Math.round((x[tile] + size[tile]) * scale) - offsetX);
+      const bottom = Math.max(top + 1, Math.round((y[tile] + size[tile]) * scale) - offsetY);
+      block(colours[tile], left, top, right, bottom);
+      if (hollow) block(0, left + RIM_PX, top + RIM_PX, right - RIM_PX, bottom - RIM_PX);
     }
     canvas.getContext("2d").putImageData(image, 0, 0);
   },

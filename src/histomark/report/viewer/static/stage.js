@@ -32,8 +32,13 @@ export class Stage {
     byId("overview").onpointerdown = byId("overview").onpointermove = (event) => this.steer(event);
   }
 
+  // A zoom under way cannot be cut short, and would carry the next slide to where the last was going.
+  async rest() {
+    if (!this.map.getPane("mapPane").classList.contains("leaflet-zoom-anim")) return;
+    await new Promise((resolve) => this.map.once("zoomend", resolve));
+  }
+
   show(address, { box, mpp, hasImage, count }) {
-    this.map.stop();
     this.layers.clearLayers();
     Object.assign(this, { box, mpp, overlay: null, frame: null });
     byId("scale").hidden = byId("powers").hidden = !box;
@@ -45,7 +50,9 @@ export class Stage {
     this.fit(false);
     this.map.options.minZoom = this.map.getZoom() - 1;
     if (hasImage) this.addImage(address);
-    if (count) this.overlay = new Overlay({ ...ZOOMS, bounds: corners(box) });
+    const hollowAbove = hasImage ? Math.ceil(this.map.getZoom()) : Infinity;
+    if (count) this.overlay = new Overlay({ ...ZOOMS, bounds: corners(box), hollowAbove });
+    if (document.activeElement === document.body) byId("map").focus();
     this.follow();
   }
 
