@@ -4,9 +4,12 @@ import threading
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from itertools import product
+from pathlib import Path
 
 import cv2
 import numpy as np
+
+from histomark.errors import HistomarkError
 
 WHITE = 255
 # A level may be this much coarser than asked for, so that 40x scans of 0.25 to 0.267 um/px are read halved.
@@ -17,6 +20,16 @@ Box = tuple[int, int, int, int]  # x, y, width, height
 
 class DamagedChunkError(Exception):
     """A chunk's stored bytes cannot be decoded."""
+
+
+def cut_off(path: Path) -> HistomarkError:
+    return HistomarkError(f"{path.name} is cut off: it ends before its image does. Copy it again.")
+
+
+def not_colour(path: Path) -> HistomarkError:
+    return HistomarkError(
+        f"{path.name} is not an RGB image: it may be fluorescence or a mask. Give brightfield scans."
+    )
 
 
 @dataclass(frozen=True)
@@ -63,7 +76,7 @@ def _span(start: int, length: int, limit: int, step: int) -> range:
 
 
 def best_level(levels: tuple[Level, ...], downsample: float) -> Level:
-    """The coarsest level with enough detail; of two alike, the earlier."""
+    """The coarsest level with enough detail."""
     fine_enough = [level for level in levels if level.downsample <= downsample * MAX_ENLARGEMENT]
     return max(fine_enough or levels[:1], key=lambda level: level.downsample)
 

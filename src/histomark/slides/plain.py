@@ -7,7 +7,7 @@ import numpy as np
 from PIL import ImageFile, JpegImagePlugin, PngImagePlugin
 
 from histomark.errors import HistomarkError
-from histomark.slides.levels import Scan, on_white, whole_image_level
+from histomark.slides.levels import Scan, cut_off, not_colour, on_white, whole_image_level
 
 # Named directly, since Image.open refuses sizes that are ordinary for a slide.
 READERS: dict[bytes, type[ImageFile.ImageFile]] = {
@@ -15,7 +15,7 @@ READERS: dict[bytes, type[ImageFile.ImageFile]] = {
     b"\xff\xd8\xff": JpegImagePlugin.JpegImageFile,
 }
 END_MARKS = {"PNG": b"IEND", "JPEG": b"\xff\xd9"}
-TAIL_BYTES = 4096
+TAIL_BYTES = 65_536
 BAND_ROWS = 256
 
 
@@ -30,11 +30,9 @@ def open_picture(path: Path) -> Scan | None:
     with reader(path) as image:
         kind, size, mode = str(image.format), image.size, image.mode
     if END_MARKS[kind] not in tail:
-        raise HistomarkError(f"{path.name} is cut off: it ends before its image does. Copy it again.")
+        raise cut_off(path)
     if mode not in ("RGB", "RGBA", "P", "CMYK"):
-        raise HistomarkError(
-            f"{path.name} is not an RGB image: it may be fluorescence or a mask. Give brightfield scans."
-        )
+        raise not_colour(path)
     return Scan(kind.lower(), (whole_image_level(size, partial(_load, reader, path)),))
 
 

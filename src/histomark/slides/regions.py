@@ -2,7 +2,8 @@
 
 import json
 import unicodedata
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -76,18 +77,23 @@ def _paint(image: np.ndarray, rings: list[np.ndarray], value: int) -> None:
         image[y, left:right] = value
 
 
-def find_regions(folder: Path, slide_name: str) -> Path | None:
-    """The file in `folder` named after the slide (`S1.geojson`, `S1.svs.geojson`, `S1.xml`), if any."""
+def match_regions(folder: Path, slide_names: Iterable[str]) -> dict[str, Path]:
+    """For each slide that has one, its file in `folder`: `S1.geojson`, `S1.svs.geojson` or `S1.xml`."""
     if not folder.is_dir():
         raise HistomarkError(f"{folder} is not a folder. Give the folder of GeoJSON or XML regions.")
-    found = [
-        path
-        for path in walk(folder)
-        if path.suffix.lower() in REGION_ENDINGS and _fold(slide_stem(path.stem)) == _fold(slide_name)
-    ]
-    if len(found) > 1:
-        raise HistomarkError(f"{slide_name} has several files of regions: {listing(found)}. Keep one.")
-    return found[0] if found else None
+    files = defaultdict(list)
+    for path in walk(folder):
+        if path.suffix.lower() in REGION_ENDINGS:
+            files[_fold(slide_stem(path.stem))].append(path)
+    matches = {name: files[_fold(name)] for name in slide_names if _fold(name) in files}
+    for name, found in matches.items():
+        if len(found) > 1:
+            raise HistomarkError(f"{name} has several files of regions: {listing(found)}. Keep one.")
+    return {name: found[0] for name, found in matches.items()}
+
+
+def find_regions(folder: Path, slide_name: str) -> Path | None:
+    return match_regions(folder, [slide_name]).get(slide_name)
 
 
 def _fold(name: str) -> str:

@@ -1,7 +1,6 @@
 """One slide of any format, addressed in level-0 pixels."""
 
 import math
-from contextlib import suppress
 from pathlib import Path
 from typing import Self
 
@@ -18,6 +17,8 @@ from histomark.slides.vendors import open_vendor_format
 MAX_SIDE = 1_000_000
 MAX_UNTILED_PIXELS = 20_000**2
 PIECE_PIXELS = 4096**2
+
+Area = tuple[float, float, float, float]  # x, y, width, height in level-0 pixels
 
 
 class Slide:
@@ -52,10 +53,12 @@ class Slide:
         self, x: float, y: float, width: float, height: float, out_width: int, out_height: int
     ) -> np.ndarray:
         """A level-0 box as uint8 RGB (out_height, out_width, 3); white where unscanned or damaged."""
-        level = best_level(self.levels, min(width / out_width, height / out_height))
+        return self.survey((x, y, width, height), out_width, out_height)[0]
+
+    def survey(self, area: Area, out_width: int, out_height: int) -> tuple[np.ndarray, list[Area]]:
+        """The pixels that `read` gives, and the level-0 boxes among them that are damaged at every level."""
         out = np.empty((out_height, out_width, 3), np.uint8)
-        _fill(out, level, *(value / level.downsample for value in (x, y, width, height)))
-        return out
+        return out, _draw(out, self.levels, area)
 
     def thumbnail(self, max_side: int) -> np.ndarray:
         """The whole of `size`, from the origin, shrunk to fit `max_side`."""
@@ -64,22 +67,42 @@ class Slide:
         return self.read(0, 0, *self.size, width, height)
 
 
-def _fill(out: np.ndarray, level: Level, x: float, y: float, width: float, height: float) -> None:
-    """Draw a box of the level's pixels on `out`, in halves while it is too large to hold at once."""
-    rows, columns = out.shape[:2]
-    if width * height > PIECE_PIXELS and rows > 1:
+def _draw(out: np.ndarray, levels: tuple[Level, ...], area: Area) -> list[Area]:
+    """Draw a level-0 area on `out`, in halves while it is too large to hold. Returns the damaged parts."""
+    (x, y, width, height), (rows, columns) = area, out.shape[:2]
+    level = best_level(levels, min(width / columns, height / rows))
+    scale = level.downsample
+    if width * height / scale**2 > PIECE_PIXELS and rows > 1:
         upper = height * (rows // 2) / rows
-        _fill(out[: rows // 2], level, x, y, width, upper)
-        _fill(out[rows // 2 :], level, x, y + upper, width, height - upper)
-        return
-    left, top = round(x), round(y)
-    box = left, top, max(1, round(x + width) - left), max(1, round(y + height) - top)
+        damaged = _draw(out[: rows // 2], levels, (x, y, width, upper))
+        return damaged + _draw(out[rows // 2 :], levels, (x, y + upper, width, height - upper))
+    left, top, right, bottom = (round(edge / scale) for edge in (x, y, x + width, y + height))
+    box = left, top, max(1, right - left), max(1, bottom - top)
     canvas = np.full((box[3], box[2], 3), WHITE, np.uint8)
+    damaged = []
     for place in level.chunks_under(box):
-        with suppress(DamagedChunkError):
-            if (chunk := level.decode(*place)) is not None:
-                level.paste(canvas, box, place, chunk)
+        try:
+            chunk = level.decode(*place)
+        except DamagedChunkError:
+            chunk, lost = _redraw(levels, level, place)
+            damaged += lost
+        if chunk is not None:
+            level.paste(canvas, box, place, chunk)
     resample(canvas, columns, rows, out)
+    return damaged
+
+
+def _redraw(
+    levels: tuple[Level, ...], level: Level, place: tuple[int, int]
+) -> tuple[np.ndarray | None, list[Area]]:
+    """A damaged chunk from the finer levels: at a coarse one, it would hide much sound tissue."""
+    width, height = (side * level.downsample for side in level.chunk_size)
+    area = place[0] * width, place[1] * height, width, height
+    finer = tuple(other for other in levels if other.downsample < level.downsample)
+    if not finer:
+        return None, [area]
+    chunk = np.empty((*level.chunk_size[::-1], 3), np.uint8)
+    return chunk, _draw(chunk, finer, area)
 
 
 def open_slide(path: Path | str, mpp: float | None = None, fallback_mpp: float | None = None) -> Slide:
@@ -111,6 +134,10 @@ def _open_scan(path: Path) -> Scan:
         return open_tiff(path)
     if vendor is not None:
         return open_vendor_format(path)
+    if path.suffix.lower() == ".mrxs":  # by itself it is only a small JPEG preview
+        raise HistomarkError(
+            f"{path.name} lacks its data. Put its folder {path.stem}, with Slidedat.ini in it, beside it."
+        )
     if picture := open_picture(path):
         return picture
     raise HistomarkError(

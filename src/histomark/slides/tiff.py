@@ -2,6 +2,7 @@
 
 import logging
 import math
+import operator
 import re
 import struct
 import threading
@@ -16,7 +17,15 @@ from tifffile import COMPRESSION, PHOTOMETRIC, TIFF, TiffFile, TiffPage, TiffPag
 
 from histomark.errors import HistomarkError
 from histomark.slides.codecs import Decoder, decoders
-from histomark.slides.levels import DamagedChunkError, Level, Scan, on_white, whole_image_level
+from histomark.slides.levels import (
+    DamagedChunkError,
+    Level,
+    Scan,
+    cut_off,
+    not_colour,
+    on_white,
+    whole_image_level,
+)
 
 MICRONS_PER_TIFF_UNIT = {2: 25_400.0, 3: 10_000.0, 4: 1_000.0, 5: 1.0}
 MICRONS_PER_UNIT = {
@@ -41,33 +50,42 @@ def is_tiff(path: Path) -> bool:
         return stream.read(4) in (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 
 
-def check_whole(tiff: TiffFile) -> None:
-    """Refuse a file whose directories or tiles lie beyond its end."""
+def data_end(tiff: TiffFile) -> int:
+    """How long the file must be to hold every tile and directory that it points to."""
+    ends = [0]
+    for frame in tiff.pages:
+        for page in (frame.aspage(), *(frame.aspage().pages or ())):
+            offsets, counts = page.dataoffsets, page.databytecounts
+            ends += [max(map(operator.add, offsets, counts), default=0), *(page.subifds or ())]
+    return max(ends)
+
+
+def _is_whole(tiff: TiffFile) -> bool:
+    """tifffile passes over directories and tags that lie beyond the end, so look for their absence."""
     stream, layout = tiff.filehandle, tiff.tiff
-    pages = list(tiff.pages)
-    whole = bool(pages)
-    if whole:
-        stream.seek(tiff.pages.next_page_offset or 0)
-        link = stream.read(layout.offsetsize)
-        whole = len(link) == layout.offsetsize and struct.unpack(layout.offsetformat, link)[0] < stream.size
-    for page in pages:
-        ends = np.add(page.dataoffsets, page.databytecounts)
-        beyond = max(ends.max(initial=0), *(page.subifds or [0]))
-        whole = whole and len(ends) == math.prod(page.chunked) and beyond <= stream.size
-    if not whole:
-        raise HistomarkError(f"{tiff.filename} is cut off: it ends before its image does. Copy it again.")
+    if not tiff.pages or any(len(page.dataoffsets) < math.prod(page.chunked) for page in tiff.pages):
+        return False
+    stream.seek(tiff.pages.next_page_offset or 0)
+    (next_directory,) = struct.unpack(layout.offsetformat, stream.read(layout.offsetsize))
+    return next_directory == 0 and data_end(tiff) <= stream.size
 
 
 def open_tiff(path: Path) -> Scan:
     with ExitStack() as cleanup:
         tiff = cleanup.enter_context(TiffFile(path, _multifile=False))
-        check_whole(tiff)
+        tiff.pages.cache = True
+        if not _is_whole(tiff):
+            raise cut_off(path)
         pyramid = _pyramid(tiff)
         base = pyramid[0][0]
         _check_colour(path, pyramid[0])
         read = partial(_read_bytes, tiff, threading.Lock())
-        levels = [level for planes in pyramid for level in _levels(planes, base, read)]
-        levels.sort(key=lambda level: (level.downsample, -level.chunk_size[0]))
+        levels: list[Level] = []
+        for planes in pyramid:
+            stored, *shrunk = _levels(planes, base, read)
+            # A stored level is cheaper to read than a finer one that its codec shrinks as far.
+            finer = [level for level in levels if level.downsample * 1.1 < stored.downsample]
+            levels = [*(finer or levels[:1]), stored, *shrunk]
         magnification = _aperio_field(base, "AppMag")
         name = "aperio" if base.is_svs else "ome-tiff" if tiff.is_ome else "tiff"
         return Scan(name, tuple(levels), _mpp(tiff, base), magnification, close=cleanup.pop_all().close)
@@ -108,9 +126,7 @@ def _check_colour(path: Path, planes: Sequence[TiffPage]) -> None:
     is_ycbcr = page.photometric == PHOTOMETRIC.YCBCR and page.compression != COMPRESSION.NONE
     is_colour = page.photometric == PHOTOMETRIC.RGB or is_ycbcr or len(planes) == 3
     if not is_colour or page.dtype not in (np.uint8, np.uint16):
-        raise HistomarkError(
-            f"{path.name} is not an RGB image: it may be fluorescence or a mask. Give brightfield scans."
-        )
+        raise not_colour(path)
     if page.compression not in TIFF.DECOMPRESSORS:
         raise HistomarkError(
             f"{path.name} has a compression that cannot be read ({page.compression}). "

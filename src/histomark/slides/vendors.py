@@ -7,8 +7,11 @@ from pathlib import Path
 
 import numpy as np
 from openslide import OpenSlide, OpenSlideError
+from tifffile import TiffFile
 
-from histomark.slides.levels import Box, DamagedChunkError, Level, Scan, on_white
+from histomark.slides import dicom
+from histomark.slides.levels import Box, DamagedChunkError, Level, Scan, cut_off, on_white
+from histomark.slides.tiff import data_end, is_tiff
 
 BLOCK_PX = 512
 
@@ -39,6 +42,8 @@ class _Handle:
 
 
 def open_vendor_format(path: Path) -> Scan:
+    if _is_cut_off(path):
+        raise cut_off(path)
     handle = _Handle(path)
     slide, properties = handle.slide, handle.slide.properties
     scales = enumerate(zip(slide.level_downsamples, slide.level_dimensions, strict=True))
@@ -55,6 +60,16 @@ def open_vendor_format(path: Path) -> Scan:
         bounds=_bounds(properties, slide.dimensions),
         close=handle.close,
     )
+
+
+def _is_cut_off(path: Path) -> bool:
+    """OpenSlide would notice only on reaching the missing tiles."""
+    if dicom.is_dicom(path):
+        return dicom.is_cut_off(path)
+    if is_tiff(path):
+        with TiffFile(path) as tiff:
+            return data_end(tiff) > tiff.filehandle.size
+    return False
 
 
 def _number(properties: Mapping[str, str], name: str) -> float | None:
