@@ -36,16 +36,30 @@ class Encoder(nn.Module):
         self.register_buffer("std", 255 * torch.tensor(recipe.std), persistent=False)
         width = getattr(network, "head_hidden_size", None) or self.network.num_features
         self.dim: int = self.network.num_classes or width * (2 if recipe.pooling == "token+avg" else 1)
+        self.early_indices, self.early_dim = _early_layers(network)
 
     def forward(self, pixels: Tensor) -> Tensor:
+        return self._pool(self.network.forward_features(self.images(pixels)))
+
+    def all_layers(self, pixels: Tensor) -> Tensor:
+        """(n, dim + early_dim): the vectors, then the spatial means of earlier layers, from one pass."""
+        if not self.early_dim:
+            return self(pixels)
+        last, maps = self.network.forward_intermediates(self.images(pixels), indices=self.early_indices)
+        return torch.cat([self._pool(last), *(layer.mean(dim=(2, 3)) for layer in maps)], dim=1)
+
+    def images(self, pixels: Tensor) -> Tensor:
+        """(n, 3, h, w), normalised and of a size that the network takes."""
         images = ((pixels - self.mean) / self.std).permute(0, 3, 1, 2)
         size = (self.input_px(images.shape[2]), self.input_px(images.shape[3]))
-        if size != images.shape[2:]:
-            images = nn.functional.interpolate(images, size=size, mode="bicubic", antialias=True)
+        if size == images.shape[2:]:
+            return images
+        return nn.functional.interpolate(images, size=size, mode="bicubic", antialias=True)
+
+    def _pool(self, last: Tensor) -> Tensor:
         if self.recipe.pooling == "token+avg":
-            tokens = self.network.forward_features(images)
-            return torch.cat([tokens[:, 0], tokens[:, self.network.num_prefix_tokens :].mean(dim=1)], dim=1)
-        return self.network(images)
+            return torch.cat([last[:, 0], last[:, self.network.num_prefix_tokens :].mean(dim=1)], dim=1)
+        return self.network.forward_head(last)
 
     def input_px(self, tile_px: int) -> int:
         """The nearest size that the network takes. Resizing to it keeps the whole field of view."""
@@ -81,7 +95,19 @@ class Encoder(nn.Module):
             mpp=float(mpp or recipe.mpp),
             pathology=recipe.pathology,
             tcga=recipe.tcga,
+            early_dim=self.early_dim,
         )
+
+
+def _early_layers(network: Any) -> tuple[list[int], int]:
+    """Every stage of a ResNet but the last, or a ViT's blocks at each quarter of its depth; their width."""
+    if isinstance(network, timm.models.ResNet):
+        stages = network.feature_info[:-1]
+        return list(range(len(stages))), sum(stage["num_chs"] for stage in stages)
+    if type(network) is timm.models.VisionTransformer:
+        blocks = sorted({len(network.blocks) * quarter // 4 - 1 for quarter in (1, 2, 3)} - {-1})
+        return blocks, len(blocks) * network.embed_dim
+    return [], 0
 
 
 def load_encoder(choice: EncoderChoice | str | Path = DEFAULT_ENCODER) -> Encoder:

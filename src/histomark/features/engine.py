@@ -20,9 +20,10 @@ from histomark.devices import pick_device
 from histomark.errors import HistomarkError
 from histomark.features.encoder import Encoder
 from histomark.features.speedups import cpu_batch, for_cpu, for_gpu
+from histomark.features.store import Layers
 from histomark.slides.blocks import TileBlock
 
-Lane = Callable[[np.ndarray], np.ndarray]  # uint8 (n, px, px, 3) to float32 (n, dim)
+Lane = Callable[[np.ndarray], np.ndarray]  # uint8 (n, px, px, 3) to float32 (n, dim + early_dim)
 
 _GPU_BYTES_A_PIXEL = 2_000  # activations in half precision, with room to spare for a giant ViT
 _GPU_BATCH_PIXELS = 256 * 256 * 256  # no GPU gains from more
@@ -50,10 +51,10 @@ class Engine:
             lanes = [_GpuLane(model, self.batch, tile_px) for _ in range(_LANES_A_GPU) for model in models]
         elif chosen.type == "cpu":
             self.batch = cpu_batch(encoder, tile_px)
-            lanes = [_plain_lane(for_cpu(encoder, tile_px))] * cores
+            lanes = [_plain_lane(for_cpu(encoder, tile_px), chosen)] * cores
         else:
             self.batch = 4 * cpu_batch(encoder, tile_px)
-            lanes = [_plain_lane(for_gpu(encoder, chosen))]
+            lanes = [_plain_lane(for_gpu(encoder, chosen).all_layers, chosen)]
         self.lanes = len(lanes)
         self._idle: queue.SimpleQueue[Lane] = queue.SimpleQueue()
         for lane in lanes:
@@ -79,17 +80,20 @@ class Engine:
         self._pool.shutdown(cancel_futures=True)
         torch.set_num_threads(self._threads_before)
 
-    def encode(self, blocks: Iterable[TileBlock]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """(index (n,), float32 features (n, dim)) in the blocks' order, reading a few batches ahead."""
+    def encode(
+        self, blocks: Iterable[TileBlock], layers: Layers = "last"
+    ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """(index (n,), float32 features (n, width)) in the blocks' order, reading a few batches ahead."""
+        columns = {"last": slice(self.dim), "early": slice(self.dim, None), "all": slice(None)}[layers]
         pending: deque[tuple[np.ndarray, Future[np.ndarray]]] = deque()
         with self._readers:
             for index, pixels in rebatch(blocks, self.batch):
                 pending.append((index, self._pool.submit(self._run, pixels)))
                 while pending and (pending[0][1].done() or len(pending) > 2 * self.lanes):
                     index, future = pending.popleft()
-                    yield index, future.result()
+                    yield index, future.result()[:, columns]
         for index, future in pending:
-            yield index, future.result()
+            yield index, future.result()[:, columns]
 
     def _run(self, pixels: np.ndarray) -> np.ndarray:
         lane, start = self._idle.get(), time.perf_counter()
@@ -112,11 +116,11 @@ class Engine:
 
 
 def encode_blocks(
-    encoder: Encoder, blocks: Iterable[TileBlock], tile_px: int, device: str = "auto"
+    encoder: Encoder, blocks: Iterable[TileBlock], tile_px: int, device: str = "auto", layers: Layers = "last"
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """`Engine.encode` for one stream. The encoder itself is left as it is."""
     with Engine(encoder, tile_px, device) as engine:
-        yield from engine.encode(blocks)
+        yield from engine.encode(blocks, layers)
 
 
 def rebatch(blocks: Iterable[TileBlock], size: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
@@ -146,8 +150,8 @@ def _spare_bytes(model: Encoder) -> int:
     return torch.cuda.get_device_properties(model.mean.device).total_memory - 2 * weights
 
 
-def _plain_lane(model: Encoder) -> Lane:
-    return lambda pixels: model(torch.from_numpy(pixels).to(model.mean.device)).cpu().numpy()
+def _plain_lane(model: Callable[[torch.Tensor], torch.Tensor], device: torch.device) -> Lane:
+    return lambda pixels: model(torch.from_numpy(pixels).to(device)).cpu().numpy()
 
 
 class _GpuLane:
@@ -165,7 +169,7 @@ class _GpuLane:
         with torch.cuda.device(self.device), torch.cuda.stream(self.stream):
             batch = self.pinned[:padded].to(self.device, non_blocking=True)
             with torch.autocast("cuda", dtype=torch.float16):
-                features = self.model(batch)[:count].float().cpu().numpy()
+                features = self.model.all_layers(batch)[:count].float().cpu().numpy()
             if not np.isfinite(features).all():  # some networks overflow half precision
-                features = self.model(batch)[:count].cpu().numpy()
+                features = self.model.all_layers(batch)[:count].cpu().numpy()
         return features

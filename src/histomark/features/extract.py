@@ -17,6 +17,7 @@ from histomark.features.job import Outcome, SlideJob, is_foreign
 from histomark.features.provenance import Provenance
 from histomark.features.runner import Runner, run_on_cluster
 from histomark.features.settings import ExtractSettings, Views
+from histomark.features.store import EXTRACTION_VERSION
 from histomark.features.table import DEFAULT_ENCODER, EncoderChoice, find_recipe
 from histomark.features.writing import read_record
 from histomark.inventory import Skipped, Source
@@ -149,7 +150,12 @@ class _LazyEncoder:
             return choice.provenance(settings.tile_px, settings.mpp)
         given = stamps(Path(name).expanduser() for name in (choice.name, choice.weights) if name)
         question = [
-            *("encoder", asdict(choice), find_recipe(choice.name), [stamp for stamp in given if stamp[1:]]),
+            *(
+                EXTRACTION_VERSION,
+                asdict(choice),
+                find_recipe(choice.name),
+                [stamp for stamp in given if stamp[1:]],
+            ),
             *(settings.tile_px, settings.mpp, [version(name) for name in ("histomark", "timm", "torch")]),
         ]
         known = store.recall(question)

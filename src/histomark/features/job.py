@@ -3,7 +3,7 @@
 import hashlib
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
@@ -15,7 +15,7 @@ from histomark.features.folder import FeatureFolder, stamps
 from histomark.features.layouts import open_features
 from histomark.features.provenance import Provenance
 from histomark.features.settings import ExtractSettings, Views
-from histomark.features.store import FeatureFile
+from histomark.features.store import EXTRACTION_VERSION, FeatureFile
 from histomark.features.writing import Record, Spool, read_record, spool, write_features, write_views
 from histomark.inventory import Source
 from histomark.slides.augment import augment
@@ -72,7 +72,9 @@ class _Work:
         with self._reading():
             self.regions = self.settings.regions and find_regions(self.settings.regions, self.source.name)
             drawn = self.regions and _hash_files([self.regions])
-        self.key = fingerprint([job.settings_key, self.slide_hash, slide_mpp, drawn, TILING_VERSION])
+        self.key = fingerprint(
+            [job.settings_key, self.slide_hash, slide_mpp, drawn, TILING_VERSION, EXTRACTION_VERSION]
+        )
 
     def finish(self) -> FeatureFile:
         file = self._reusable()
@@ -115,7 +117,7 @@ class _Work:
         job = self.job
         with self._slide() as slide:
             grid, notes = self._lay_tiles(slide)
-            with spool(self.folder.hidden, len(grid.coords), job.provenance.dim) as vectors:
+            with self._spool(len(grid.coords)) as vectors:
                 self._fill(vectors, read_tiles(slide, grid.coords, grid.size, job.tile_px))
                 record = Record(
                     key=self.key,
@@ -127,6 +129,7 @@ class _Work:
                     slide_mpp=slide.require_mpp(),
                     slide_size=slide.size,
                     tile_size=grid.size,
+                    blurred_tiles=0,
                     damaged_tiles=int((~vectors.filled).sum()),
                     notes=notes,
                     precision=self.precision(),
@@ -149,26 +152,23 @@ class _Work:
         if (read_record(path) or {}).get("key") != self.key:
             coords, size = file.coords(), file.tile_size
             assert coords is not None and size is not None
-            # Seeded by the slide's content: its views depend on neither its name nor the other slides.
-            rng = np.random.default_rng([views.seed % 2**64, int(self.slide_hash[:16], 16)])
-            rows = np.sort(rng.permutation(file.tiles)[: views.tiles])
-            with (
-                self._slide() as slide,
-                spool(self.folder.hidden, len(rows) * views.count, file.dim) as vectors,
-            ):
+            rows, rng = file.sample(views.tiles, views.seed), file.generator(views.seed, purpose=1)
+            with self._slide() as slide, self._spool(len(rows) * views.count) as vectors:
                 blocks = (
                     TileBlock(block.index * views.count + view, augment(block.pixels, rng, views.strength))
                     for block in read_tiles(slide, coords[rows], size, self.job.tile_px)
                     for view in range(views.count)
                 )
                 self._fill(vectors, blocks)
-                write_views(path, vectors, rows[vectors.filled[:: views.count]], self.key)
+                write_views(path, vectors, rows[vectors.filled[:: views.count]], file.dim, self.key)
         return replace(file, views_path=path)
 
+    def _spool(self, rows: int) -> AbstractContextManager[Spool]:
+        return spool(self.folder.hidden, rows, self.job.provenance.dim + self.job.provenance.early_dim)
+
     def _fill(self, vectors: Spool, blocks: Iterator[TileBlock]) -> None:
-        largest = np.finfo(np.float16 if self.settings.layout == "stamp" else np.float32).max
         for rows, features in self.encode(self._watched(blocks)):
-            if not (np.abs(features) <= largest).all():
+            if not np.isfinite(features).all():
                 raise BadSlideError(
                     f"The encoder gave NaN or infinite values for {self.source.path.name}. "
                     "If it does so for every slide, its weights are damaged: get them again."

@@ -24,6 +24,7 @@ class Provenance:
     mpp: float | None = None
     pathology: bool | None = field(default=None, compare=False)  # was the encoder pretrained on pathology?
     tcga: bool | None = field(default=None, compare=False)
+    early_dim: int = field(default=0, compare=False)  # width of the earlier layers' means, kept beside
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)

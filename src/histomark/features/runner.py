@@ -64,7 +64,7 @@ class Runner:
         return None
 
     def _encode(self, blocks: Iterable[TileBlock]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        for batch in self._built().encode(blocks):
+        for batch in self._built().encode(blocks, "all"):
             if self._stop.is_set():
                 raise CancelledError
             yield batch

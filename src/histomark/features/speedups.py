@@ -1,6 +1,7 @@
 """Rewrite an encoder for inference, without changing what it computes."""
 
 import copy
+import math
 from collections.abc import Callable
 from contextlib import suppress
 from itertools import pairwise
@@ -20,7 +21,6 @@ from histomark.progress import log
 TOLERANCE = 1e-3  # distance from the plain network's vector, relative to its length
 _CACHED_PIXELS = 256 * 256
 _MOST_PACKED_WEIGHTS = 400_000_000  # packing copies them, which for a giant is gigabytes
-_EARLY_LAYERS = ("conv1", "bn1", "act1", "maxpool", "layer1", "layer2")
 
 
 def for_gpu(encoder: Encoder, device: torch.device) -> Encoder:
@@ -39,16 +39,17 @@ def cpu_batch(encoder: Encoder, tile_px: int) -> int:
     return min(64, max(1, tiles * _CACHED_PIXELS // encoder.input_px(tile_px) ** 2))
 
 
-def for_cpu(encoder: Encoder, tile_px: int) -> Encoder:
-    """A twin tuned for this size of tile, or a plain one if the tuned one does not agree with it."""
-    plain, tuned = _twin(encoder), _twin(encoder)
-    if not isinstance(plain.network, ResNet | VisionTransformer):
+def for_cpu(encoder: Encoder, tile_px: int) -> Callable[[Tensor], Tensor]:
+    """`all_layers` tuned for this size of tile, or plain if the tuned one does not agree with it."""
+    plain = _twin(encoder).all_layers
+    if not isinstance(encoder.network, ResNet | VisionTransformer):
         return plain
     generator = torch.Generator().manual_seed(0)
     probe = torch.randint(256, (1, tile_px, tile_px, 3), dtype=torch.uint8, generator=generator)
     # oneDNN's operators are private to torch, and absent from some builds.
     with suppress(RuntimeError, AttributeError, TypeError), torch.inference_mode():
-        _tune(tuned, tile_px, cpu_batch(encoder, tile_px))
+        twin = _twin(encoder)
+        tuned = TunedResNet(twin, tile_px) if isinstance(twin.network, ResNet) else tuned_vit(twin)
         found, expected = tuned(probe), plain(probe)
         if (found - expected).norm() <= TOLERANCE * expected.norm():
             return tuned
@@ -62,38 +63,51 @@ def _twin(encoder: Encoder) -> Encoder:
     return copy.deepcopy(encoder, shared).cpu().eval()
 
 
-def _tune(model: Encoder, tile_px: int, batch: int) -> None:
-    network = model.network
-    if isinstance(network, VisionTransformer):
-        if sum(weights.numel() for weights in network.parameters()) < _MOST_PACKED_WEIGHTS:
-            _replace(network.blocks, lambda part: PackedLinear(part) if type(part) is nn.Linear else None)
-        _skip_unused_tokens(model)
-        return
-    for module in list(network.modules()):
-        _fold_batch_norms(module)
-    if isinstance(network.conv1, nn.Conv2d) and isinstance(network.act1, nn.ReLU):
-        network.conv1, network.act1 = FusedConv(network.conv1, relu=True), nn.Identity()
-    piece = min(batch, max(1, _CACHED_PIXELS // tile_px**2))
-    for number, stage in enumerate((network.layer1, network.layer2, network.layer3, network.layer4)):
-        squares = (piece if number < 2 else batch) * (-(-tile_px // (16 << number))) ** 2
-        for name, block in list(stage.named_children()):
-            if _is_plain(block):
-                stage.add_module(name, _FusedBlock(block, squares))
-    early = _InPieces(piece, *(getattr(network, name) for name in _EARLY_LAYERS))
-    for name in _EARLY_LAYERS:
-        network.add_module(name, nn.Identity())
-    network.conv1 = early
+def tuned_vit(model: Encoder) -> Callable[[Tensor], Tensor]:
+    if sum(weights.numel() for weights in model.parameters()) < _MOST_PACKED_WEIGHTS:
+        _replace(model.network.blocks, lambda part: PackedLinear(part) if type(part) is nn.Linear else None)
+    _skip_unused_tokens(model)
+    return model.all_layers
 
 
-class _InPieces(nn.Module):
-    """Early layers have large activations and few weights: a tile at a time, they stay in the cache."""
+class TunedResNet:
+    """Early stages have large activations and few weights, so they take a tile at a time and stay in the
+    cache. Late stages have the opposite, and take the whole batch.
+    """
 
-    def __init__(self, piece: int, *layers: nn.Module) -> None:
-        super().__init__()
-        self.piece, self.layers = piece, nn.Sequential(*layers)
+    def __init__(self, model: Encoder, tile_px: int) -> None:
+        self.model, network = model, model.network
+        batch = cpu_batch(model, tile_px)
+        self.piece = min(batch, max(1, _CACHED_PIXELS // tile_px**2))
+        for module in list(network.modules()):
+            _fold_batch_norms(module)
+        stem = nn.Sequential(network.conv1, network.bn1, network.act1)
+        if [type(part) for part in stem] == [nn.Conv2d, nn.Identity, nn.ReLU]:
+            stem = nn.Sequential(FusedConv(network.conv1, relu=True))
+        for number, stage in enumerate((network.layer1, network.layer2, network.layer3, network.layer4)):
+            squares = (self.piece if number < 2 else batch) * math.ceil(tile_px / (16 << number)) ** 2
+            for name, block in list(stage.named_children()):
+                if _is_plain(block):
+                    stage.add_module(name, _FusedBlock(block, squares))
+        self.early_stages = (stem, nn.Sequential(network.maxpool, network.layer1), network.layer2)
 
-    def forward(self, x: Tensor) -> Tensor:
-        return torch.cat([self.layers(part) for part in x.split(self.piece)])
+    def __call__(self, pixels: Tensor) -> Tensor:
+        network = self.model.network
+        pieces, means = zip(*(self._early(part) for part in pixels.split(self.piece)), strict=True)
+        third = network.layer3(torch.cat(pieces))
+        early = torch.cat([torch.cat(means), _spatial_mean(third)], dim=1)
+        return torch.cat([network.forward_head(network.layer4(third)), early], dim=1)
+
+    def _early(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
+        x, means = self.model.images(pixels), []
+        for stage in self.early_stages:
+            x = stage(x)
+            means.append(_spatial_mean(x))
+        return x, torch.cat(means, dim=1)
+
+
+def _spatial_mean(x: Tensor) -> Tensor:
+    return x.permute(0, 2, 3, 1).flatten(1, 2).mean(dim=1)
 
 
 def _replace(parent: nn.Module, substitute: Callable[[nn.Module], nn.Module | None]) -> None:

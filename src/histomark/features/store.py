@@ -2,15 +2,21 @@
 
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 
+from histomark.errors import HistomarkError
 from histomark.features.arrays import ALL, Rows, StoredArray, h5_array, open_h5
 from histomark.features.provenance import Provenance
 from histomark.storage import fingerprint
 
 __all__ = ["FeatureFile", "Provenance"]
 
+# The encoder's own vector, the spatial means of its earlier layers, or the first followed by the second.
+Layers = Literal["last", "early", "all"]
+
+EXTRACTION_VERSION = 1  # part of every cache key: raise it when the same tiles would give another file
 RECORD = "histomark"  # the root attribute, in JSON, that marks a file as ours
 
 
@@ -23,6 +29,9 @@ class FeatureFile:
     side: float | None = None  # of a tile, in that unit
     microns_per_unit: float | None = None  # None if the unit is a level-0 pixel
     slide_mpp: float | None = None
+    early: StoredArray | None = None  # (tiles, early_dim)
+    slide_hash: str | None = None
+    blurred_tiles: int = 0  # left out as out of focus
     damaged_tiles: int = 0  # left out because the slide could not be read there
     notes: tuple[str, ...] = ()  # cautions about the slide, each to follow its name
     key: str | None = None  # changes whenever the features do; None for another tool's file
@@ -51,9 +60,23 @@ class FeatureFile:
         scale = self._pixels_per_unit()
         return None if scale is None or self.side is None else round(self.side * scale)
 
-    def features(self, rows: Rows = ALL) -> np.ndarray:
-        """float32 (rows, dim). The cost is that of the rows asked for."""
-        return self.vectors.read(rows).astype(np.float32, copy=False)
+    @property
+    def early_dim(self) -> int:
+        return self.early.shape[1] if self.early else 0
+
+    def features(self, rows: Rows | None = None, layers: Layers = "last") -> np.ndarray:
+        """float32 (rows, width). The cost is that of the rows asked for."""
+        return _read(self.vectors, self.early, ALL if rows is None else rows, layers)
+
+    def sample(self, count: int, seed: int) -> np.ndarray:
+        """Up to `count` rows in order, which depend on no other slide. A smaller sample lies in a larger."""
+        return np.sort(self.generator(seed).permutation(self.tiles)[:count])
+
+    def generator(self, seed: int, purpose: int = 0) -> np.random.Generator:
+        """Seeded by the slide's content where that is known, so that renaming it changes nothing."""
+        return np.random.default_rng(
+            [seed % 2**64, purpose, int(fingerprint(self.slide_hash or self.name), 16)]
+        )
 
     def coords(self) -> np.ndarray | None:
         """Top-left corners (tiles, 2) in level-0 pixels. STAMP's microns need `with_slide_mpp` first."""
@@ -66,13 +89,13 @@ class FeatureFile:
         """Corners (tiles, 2) in tile sides, which tells neighbours apart even without the slide's mpp."""
         return None if self.corners is None or not self.side else self.corners.read() / self.side
 
-    def views(self) -> tuple[np.ndarray, np.ndarray] | None:
-        """Rows (m,) of a sample of tiles and the features (m, views, dim) of their augmented views."""
+    def views(self, layers: Layers = "last") -> tuple[np.ndarray, np.ndarray] | None:
+        """Rows (m,) of a sample of tiles and the features (m, views, width) of their augmented views."""
         if self.views_path is None:
             return None
         with open_h5(self.views_path) as file:
-            rows, vectors = (h5_array(self.views_path, file[name]) for name in ("rows", "features"))
-        return rows.read(), vectors.read()
+            arrays = {name: h5_array(self.views_path, dataset) for name, dataset in file.items()}
+        return arrays["rows"].read(), _read(arrays["features"], arrays.get("early"), ALL, layers)
 
     def with_slide_mpp(self, mpp: float | None) -> "FeatureFile":
         """The same file, told the scan's resolution if it does not record it."""
@@ -82,3 +105,15 @@ class FeatureFile:
         if self.microns_per_unit is None:
             return 1.0
         return self.microns_per_unit / self.slide_mpp if self.slide_mpp else None
+
+
+def _read(last: StoredArray, early: StoredArray | None, rows: Rows, layers: Layers) -> np.ndarray:
+    if early is None and layers == "early":
+        raise HistomarkError(f"{last.path.name} holds no features of earlier layers. Use the last layer's.")
+    wanted = {"last": [last], "early": [early], "all": [last, early]}[layers]
+    parts = [array.read(rows) for array in wanted if array is not None]
+    return (
+        parts[0].astype(np.float32, copy=False)
+        if len(parts) == 1
+        else np.concatenate(parts, axis=-1, dtype=np.float32)
+    )

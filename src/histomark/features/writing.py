@@ -33,6 +33,7 @@ class Record:
     slide_mpp: float
     slide_size: tuple[int, int]
     tile_size: int  # in level-0 pixels
+    blurred_tiles: int
     damaged_tiles: int
     notes: list[str]
     precision: str
@@ -81,7 +82,7 @@ def write_features(path: Path, vectors: Spool, coords: np.ndarray, record: Recor
     provenance = record.provenance
     assert provenance.mpp and provenance.tile_px
     root: dict[str, Any] = {RECORD: json.dumps(asdict(record))}
-    shape = (len(coords), vectors.dim)
+    shape = (len(coords), provenance.dim)
     if record.layout == "stamp":
         root |= {"extractor": provenance.encoder, "unit": "um", "feat_type": "tile"}
         root |= {"tile_size_um": provenance.tile_px * provenance.mpp, "tile_size_px": provenance.tile_px}
@@ -108,9 +109,9 @@ def write_features(path: Path, vectors: Spool, coords: np.ndarray, record: Recor
     _write(path, "features", vectors, shape, np.dtype("<f4"), {"coords": coords.astype(np.int64)}, attributes)
 
 
-def write_views(path: Path, vectors: Spool, rows: np.ndarray, key: str) -> None:
+def write_views(path: Path, vectors: Spool, rows: np.ndarray, dim: int, key: str) -> None:
     """The spool holds every view of the first of `rows`, then every view of the next."""
-    shape = (len(rows), int(vectors.filled.sum()) // len(rows), vectors.dim)
+    shape = (len(rows), int(vectors.filled.sum()) // len(rows), dim)
     root = {RECORD: json.dumps({"format_version": FORMAT_VERSION, "key": key})}
     _write(path, "features", vectors, shape, np.dtype("<f4"), {"rows": rows}, {"/": root})
 
@@ -124,7 +125,14 @@ def _write(
     others: Mapping[str, np.ndarray],
     attributes: Mapping[str, Mapping[str, Any]],
 ) -> None:
-    """HDF5 lays the file out in memory and Python writes it: HDF5 does not survive a full disk."""
+    """The spool's first columns become `name`, of the given shape, and any others `early`.
+
+    HDF5 lays the file out in memory and Python writes it, since HDF5 does not survive a full disk.
+    """
+    dim = shape[-1]
+    spooled = [(name, 0, dim, dtype)]
+    if vectors.dim > dim:
+        spooled.append(("early", dim, vectors.dim, np.dtype("<f2")))
     sketch = _Sketch()
     with h5py.File(sketch, "w") as file:
         for other, values in others.items():
@@ -132,16 +140,21 @@ def _write(
         plan = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
         plan.set_alloc_time(h5py.h5d.ALLOC_TIME_EARLY)
         plan.set_fill_time(h5py.h5d.FILL_TIME_NEVER)
-        offset = file.create_dataset(name, shape, dtype, dcpl=plan).id.get_offset()
+        offsets = [
+            file.create_dataset(title, (*shape[:-1], stop - start), kind, dcpl=plan).id.get_offset()
+            for title, start, stop, kind in spooled
+        ]
         for owner, described in attributes.items():
             file[owner].attrs.update(described)
     with atomic_path(path) as partial, partial.open("wb") as stream:
         for position, data in sketch.writes:
             stream.seek(position)
             stream.write(data)
-        stream.seek(offset)
-        for part in vectors.parts():
-            stream.write(part.astype(dtype, copy=False).tobytes())
+        for offset, (_, start, stop, kind) in zip(offsets, spooled, strict=True):
+            stream.seek(offset)
+            largest = np.finfo(kind).max
+            for part in vectors.parts():
+                stream.write(part[:, start:stop].clip(-largest, largest).astype(kind, copy=False).tobytes())
         stream.truncate(sketch.size)
 
 
