@@ -50,6 +50,7 @@ class _Tests:
     parts: Mapping[str, Mask]
     notes: tuple[str, ...] = ()
     val: Mask | None = None
+    groups: Indices | None = None  # each patient's group of sites, if sites are held out
 
 
 def plan_folds(
@@ -60,12 +61,15 @@ def plan_folds(
     seed: int = 0,
     members: int = 1,
     val_share: float = 0.2,
+    val_by_site: bool = False,
     single_split: bool = False,
 ) -> Plan:
     """Divide a labelled cohort. A split or fold column overrides `folds`, `by` and `single_split`.
 
     The members of a fold have disjoint validation parts, each `val_share` of the patients not tested, or
     1 / `members` if that is less. `single_split` gives one fold of one member, divided 6:1:3.
+    With `val_by_site`, folds that test whole sites also validate on whole sites where they can, so that
+    calibration meets the same change of site as the test.
     """
     _check_options(folds, by, members, val_share)
     rng = np.random.default_rng(seed)
@@ -81,7 +85,12 @@ def plan_folds(
     planned = []
     for name, test in tests.parts.items():
         _check_trainable(cohort, patients, ~test if tests.val is None else ~test & ~tests.val, name)
-        vals = patients.hold_out(~test, val_share, members, rng) if tests.val is None else [tests.val]
+        vals = [] if tests.val is None else [tests.val]
+        if val_by_site and tests.groups is not None:
+            rotations = max(members, round(1 / val_share))
+            divided = site_divisions(tests.groups, patients, ~test, rotations, rng)
+            vals = list(_first_trainable(divided, patients, rotations).values())[:members]
+        vals = vals or patients.hold_out(~test, val_share, members, rng)
         if not all(val.any() for val in vals):
             raise HistomarkError(
                 f"Fold {name} leaves {(~test).sum()} patients to train on, too few to set any aside for "
@@ -120,8 +129,9 @@ def _parts(cohort: Cohort, patients: Patients, column: Literal["split", "fold"])
 
 def divided_patients(column: str, patients: Iterable[str]) -> HistomarkError:
     return HistomarkError(
-        f"The {column} column divides the slides of a patient: {listing(sorted(patients))}. A model would be "
-        f"scored on a patient it has seen. Give each patient one {column}, or use --{column}-column none."
+        f"The given {column} divides the slides of a patient: {listing(sorted(patients))}. A model would be "
+        f"scored on a patient it has seen. Give each patient one {column}, or let histomark make the folds "
+        f"(--{column}-column none, and no --splits)."
     )
 
 
@@ -159,6 +169,7 @@ def _cross_validation(
     cohort: Cohort, patients: Patients, folds: int, by: str | None, rng: np.random.Generator
 ) -> _Tests:
     _check_class_sizes(cohort, patients, folds, f"{folds} folds")
+    everyone = np.ones(len(patients), dtype=bool)
     notes: tuple[str, ...] = ()
     if by != "patient":
         groups = site_groups(cohort, patients)
@@ -166,8 +177,10 @@ def _cross_validation(
             obstacle = (
                 f"{folds} folds need {folds} sites that share no patient, and there are {groups.max() + 1}"
             )
-        elif parts := _first_trainable(site_divisions(groups, patients, folds, rng), patients, folds):
-            return _Tests("site", parts, _site_notes(cohort))
+        elif parts := _first_trainable(
+            site_divisions(groups, patients, everyone, folds, rng), patients, folds
+        ):
+            return _Tests("site", parts, _site_notes(cohort), groups=groups)
         else:
             obstacle = "holding them out leaves a training part without one of the classes"
         has_sites = any(case.site for case in cohort.cases)
@@ -175,11 +188,10 @@ def _cross_validation(
             raise HistomarkError(
                 f"Folds cannot go by site: {obstacle}. Use fewer --folds, or --folds-by patient."
                 if has_sites
-                else "Folds cannot go by site, since no case has one. Add a site column, or give --site-column."
+                else "Folds cannot go by site: no case has one. Add a site column, or give --site-column."
             )
         if has_sites:
             notes = (f"Folds go by patient, so results may flatter. Sites are not held out: {obstacle}.",)
-    everyone = np.ones(len(patients), dtype=bool)
     deals = (patients.deal(everyone, 1 / folds, rng) for _ in range(MAX_TRIES))
     if parts := _first_trainable(deals, patients, folds):
         return _Tests("patient", parts, notes)
@@ -197,7 +209,7 @@ def _first_trainable(divisions: Iterable[Indices], patients: Patients, folds: in
     """The test parts of the first division that leaves every class in every training part, if any does."""
     for fold_of in divisions:
         parts = {str(fold + 1): fold_of == fold for fold in range(folds)}
-        if not any(len(patients.absent(~part)) for part in parts.values()):
+        if all(part.any() and not len(patients.absent((fold_of >= 0) & ~part)) for part in parts.values()):
             return parts
     return {}
 

@@ -2,9 +2,13 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import get_args
 
-Merge = Literal["auto", "union", "first"]
+from histomark.errors import HistomarkError
+from histomark.task.columns import Merge
+
+ROLES = ("patient", "slide", "case", "site", "split", "fold", "mpp")
+IGNORED = "none"
 
 
 @dataclass(frozen=True)
@@ -26,3 +30,18 @@ class TableOptions:
     slide_table: Path | None = None  # lists each patient's slides, when the labels are by patient
     slide_sheet: str | None = None  # its sheet; alone, a sheet of the label workbook
     splits: Path | None = None  # one of CLAM's splits_k.csv or splits_k_bool.csv
+
+    def __post_init__(self) -> None:
+        if self.merge not in get_args(Merge):
+            raise HistomarkError(
+                f"Labels cannot be merged by {self.merge!r}. Give --merge auto, union or first."
+            )
+
+    def column(self, role: str) -> str | None:
+        return getattr(self, f"{role}_column")
+
+    @property
+    def named(self) -> tuple[str, ...]:
+        """Every column that the user named."""
+        names = (*self.label_columns, *self.covariates, *map(self.column, ROLES))
+        return tuple(name for name in names if name and name != IGNORED)

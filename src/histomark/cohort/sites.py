@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from histomark.cohort.cases import Cohort
-from histomark.cohort.patients import Indices, Patients, number
+from histomark.cohort.patients import Indices, Mask, Patients, number
 
 MAX_TRIES = 50
 PLACEMENTS = 2000  # sites placed over all tries; many small sites balance at the first
@@ -30,11 +30,12 @@ def site_groups(cohort: Cohort, patients: Patients) -> Indices:
 
 
 def site_divisions(
-    groups: Indices, patients: Patients, folds: int, rng: np.random.Generator
+    groups: Indices, patients: Patients, pool: Mask, folds: int, rng: np.random.Generator
 ) -> Iterator[Indices]:
-    """Ways to give each patient a fold along with its group, the most even in size and labels first."""
-    counts = np.zeros((groups.max() + 1, patients.stratum.max() + 1))
-    np.add.at(counts, (groups, patients.stratum), 1)
+    """Ways to deal the pool by whole groups, the most even in size and labels first; -1 outside the pool."""
+    rows, columns = (np.unique(of[pool], return_inverse=True)[1] for of in (groups, patients.stratum))
+    counts = np.zeros((rows.max() + 1, columns.max() + 1))
+    np.add.at(counts, (rows, columns), 1)
     sizes = counts.sum(axis=1)
     counts = np.column_stack([counts, sizes])
     loads = counts / np.sqrt(counts.sum(axis=0))  # their squares sum to a chi-square, less a constant
@@ -47,4 +48,6 @@ def site_divisions(
             totals[fold_of[group]] += loads[group]
         tries.append((round(float((totals**2).sum()), 6), fold_of))
     for _, fold_of in sorted(tries, key=lambda tried: tried[0]):
-        yield fold_of[groups]
+        dealt = np.full(len(patients), -1)
+        dealt[pool] = fold_of[rows]
+        yield dealt

@@ -26,8 +26,9 @@ def spelling(text: str) -> str:
 
 
 _MISSING_WORDS = """
-    na, n/a, n.a., n.a, <na>, nan, null, \\n, ?, ??, ???, ., -, --, ---, '--, /, missing, unknown, unk, no data,
+    na, n/a, n.a., n.a, <na>, nan, null, \\n, ?, ??, ???, ., -, --, ---, '--, /, missing, unknown, unk,
     not available, not applicable, not evaluated, not evaluable, not assessed, not done, not performed,
+    no data, no result, not collected, not examined, not specified, not assessable, no sample, no tissue,
     not tested, not reported, not recorded, not known, not determined, unavailable, untested, indeterminate,
     discrepancy, pending, tbd, failed, #n/a, #na, #nv, #null!, #value!, #ref!, #name?, #div/0!, #num!
 """
