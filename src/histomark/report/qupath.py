@@ -24,10 +24,10 @@ from histomark.storage import write_text
 from histomark.task.task import Task
 
 # Filling in text is several times faster than building a hundred thousand nested objects.
-_FEATURE = (
+_FEATURE_START = (
     '{"type":"Feature","geometry":{"type":"Polygon","coordinates":'
     "[[[%d,%d],[%d,%d],[%d,%d],[%d,%d],[%d,%d]]]},"
-    '"properties":{"objectType":"tile","classification":%s,"measurements":{%s}}}'
+    '"properties":{"objectType":"tile","classification":%s,"measurements":{'
 )
 
 
@@ -65,13 +65,12 @@ def to_geojson(tiles: pd.DataFrame, task: Task, origin: tuple[int, int]) -> str:
     x, y, size = tiles[BOX].to_numpy(np.int64).T
     left, top = x - origin[0], y - origin[1]
     right, bottom = left + size, top + size
-    rings = np.stack([left, top, right, top, right, bottom, left, bottom, left, top], axis=1).tolist()
-    features = [
-        _FEATURE % (*ring, classification, measurements)
-        for ring, classification, measurements in zip(
-            rings, _classifications(tiles, task), _measurements(tiles, task), strict=True
-        )
-    ]
+    ring = [corner.tolist() for corner in (left, top, right, top, right, bottom, left, bottom, left, top)]
+    measurements = _measurements(tiles, task)
+    fields = ",".join(json.dumps(name).replace("%", "%%") + ":%.5g" for name in measurements)
+    template = _FEATURE_START + fields + "}}}"
+    rows = zip(*ring, _classifications(tiles, task), *measurements.values(), strict=True)
+    features = [template % row for row in rows]
     return '{"type":"FeatureCollection","features":[\n' + ",\n".join(features) + "\n]}\n"
 
 
@@ -91,10 +90,9 @@ def _classifications(tiles: pd.DataFrame, task: Task) -> list[str]:
     return [texts[index] for index in chosen.tolist()]
 
 
-def _measurements(tiles: pd.DataFrame, task: Task) -> list[str]:
+def _measurements(tiles: pd.DataFrame, task: Task) -> dict[str, list[float]]:
     columns = {"Attention": tiles["attention"], "Attention percentile": 100 * attention_ranks(tiles)}
     if has_tissue(tiles):
         pairs = zip(task.tissue_names, task.classes, strict=True)
         columns |= {f"P({shown})": tiles[f"p_{name}"] for shown, name in pairs}
-    template = ",".join(json.dumps(name).replace("%", "%%") + ":%.5g" for name in columns)
-    return [template % tuple(row) for row in np.column_stack(list(columns.values())).tolist()]
+    return {name: column.tolist() for name, column in columns.items()}

@@ -30,7 +30,7 @@ from histomark.report.tiles import (
 from histomark.slides.slide import Slide
 
 PATCH_PX = 512  # the side of the squares in which the image reaches the browser
-OVERVIEW_PX = 768
+OVERVIEW_PX = 384
 CROP_PX = 192
 OPEN_SLIDES = 4
 QUALITY = 88

@@ -18,7 +18,7 @@ async function request(address, as, signal) {
 const study = await request("study", "json");
 const slideNumbers = new Map(study.slides.map((name, number) => [name, number]));
 const view = { mode: "attention", overlaid: true, hiddenTissue: new Set(), loading: new AbortController() };
-const stage = new Stage(study.patchPx, () => notify("Part of this slide could not be read."));
+const stage = new Stage(study.patchPx, () => notify("Part of the image did not arrive. Is histomark view still running?"));
 const cases = new CaseList(study, chooseCase);
 
 function chooseCase(item) {
@@ -96,7 +96,7 @@ function showTopTiles() {
       describeTile(study, scores, tile);
       stage.flyTo(scores.box(tile));
     };
-    const picture = about.hasImage ? [element("img", { src: `${address}/crop/${tile}`, alt: "", fetchPriority: "low" })] : [];
+    const picture = about.hasImage ? [element("img", { src: `${address}/crop/${tile}`, alt: "", loading: "lazy" })] : [];
     const style = { borderBottomColor: study.colours[scores.tissue[tile]] };
     return element("button", { onclick, style, title: study.tissueNames[scores.tissue[tile]] ?? "" }, ...picture, element("span", {}, caption));
   });
