@@ -26,13 +26,16 @@ def audit_split(cohort: Cohort, plan: Plan, mean_features: np.ndarray | None = N
     inner = [(member.train, member.val) for fold in plan.folds for member in fold.members]
     tested = Counter(patient for fold in plan.folds for patient in {patients[row] for row in fold.test})
     copies = [] if mean_features is None else crossing(lambda row: mean_features[row].tobytes(), outer)
+    folds = {fold.name: _describe(cohort, fold) for fold in plan.folds}
     return {
         "kind": plan.kind,
+        "sites_held_out": any(fold["test_sites"] for fold in folds.values())
+        and not any(fold["test_sites_in_training"] for fold in folds.values()),
         "in_training_and_test": crossing(patients.__getitem__, outer),
         "in_training_and_validation": crossing(patients.__getitem__, inner),
         "tested_twice": sorted(patient for patient, times in tested.items() if times > 1),
         "copy_of_a_training_case": copies,
-        "folds": {fold.name: _describe(cohort, fold) for fold in plan.folds},
+        "folds": folds,
     }
 
 

@@ -28,7 +28,7 @@ class Calibration:
 
     @classmethod
     def fit(cls, raw: np.ndarray, labels: np.ndarray, ordinal: bool = False, coverage: float = 0.9) -> Self:
-        """From a model's probabilities (m, C) for cases it never trained on, and their labels, bool (m, C)."""
+        """From a model's probabilities (m, C) for cases it never trained on, and their labels (m, C)."""
         used = _informative(labels)
         raw, labels = raw[used], labels[used]
         scale, bias = _fit_logits(_logits(raw), labels)

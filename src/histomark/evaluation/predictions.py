@@ -8,6 +8,9 @@ import numpy as np
 from histomark.cohort.cases import Case
 from histomark.task.task import Task
 
+UNLIKE_TRAINING = "unlike the training slides"
+IN_TRAINING = "patient was in training"
+
 
 @dataclass(frozen=True, eq=False)
 class Predictions:
@@ -58,7 +61,7 @@ class Predictions:
     def flags(self) -> list[list[str]]:
         """Reasons to distrust each case's prediction."""
         return [
-            ["unlike the training slides"] * (not self.unlike_training.isdisjoint(case.slides))
-            + ["patient was in training"] * (case.patient in self.in_training)
+            [UNLIKE_TRAINING] * (not self.unlike_training.isdisjoint(case.slides))
+            + [IN_TRAINING] * (case.patient in self.in_training)
             for case in self.cases
         ]

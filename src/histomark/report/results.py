@@ -19,6 +19,7 @@ class SlideFacts:
     tiles: int
     mpp: float | None = None  # the scan's resolution
     image: Path | None = None  # None if only its features are at hand
+    note: str = ""  # anything odd about it, such as damaged tiles
 
 
 @dataclass(frozen=True)

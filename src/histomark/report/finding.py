@@ -1,0 +1,195 @@
+"""What was found and what to beware of, in plain sentences."""
+
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from histomark.errors import listing
+from histomark.report.results import Results
+from histomark.report.wording import count, number, p_value, series, with_interval
+
+Metrics = Mapping[str, Any]
+
+FEW_CASES = 20
+_TCGA_BARCODE = re.compile(r"TCGA-\w\w-\w{4}", re.IGNORECASE)
+_RIVALS = {"linear": "a linear model on each case's mean features", "clinical": "the clinical columns alone"}
+_LEAKS = {
+    "in_training_and_test": "in both training and test, so the results flatter",
+    "in_training_and_validation": "in both training and validation, so calibration flatters",
+    "tested_twice": "tested in more than one fold",
+    "copy_of_a_training_case": "tested on the very features of a training case, so look for copied slides",
+}
+
+
+@dataclass(frozen=True)
+class Finding:
+    title: str
+    sentences: tuple[str, ...]
+    tone: Literal["plain", "warning"] = "plain"
+
+
+def finding(results: Results, metrics: Metrics) -> Finding:
+    if not metrics["cases"]:
+        return _unscored(results)
+    parts = (_result, _chance, _site, _rivals, _label_sets)
+    sentences = tuple(filter(None, (" ".join(part(results, metrics)) for part in parts)))
+    beats_chance = metrics["chance"]["better_than_chance"]
+    if beats_chance is None:
+        return Finding("One class alone cannot show whether the model works", sentences, "warning")
+    if not beats_chance:
+        return Finding("The model is no better than chance", sentences, "warning")
+    if metrics["site_effect"] and metrics["site_effect"]["explained_by_site"]:
+        return Finding("The model beats chance, but that is largely explained by site", sentences, "warning")
+    auc = metrics[metrics["lead_metric"]]["value"]
+    how = "well" if auc >= 0.85 else "moderately well" if auc >= 0.7 else "only weakly"
+    return Finding(f"The model tells the classes apart {how}", sentences)
+
+
+def _unscored(results: Results) -> Finding:
+    predictions = results.predictions
+    classes = predictions.task.classes
+    shares = [f"{name} for {(predictions.predicted == index).sum():,}" for index, name in enumerate(classes)]
+    single = int((predictions.label_sets.sum(axis=1) == 1).sum())
+    why = (
+        "No labels were given" if results.kind == "prediction" else "No unseen case has a label of one class"
+    )
+    return Finding(
+        f"Predictions for {count(len(predictions.cases), 'case')}",
+        (
+            f"The likeliest class is {series(shares)}.",
+            f"For {count(single, 'case')} every other class is ruled out, at {predictions.coverage:.0%} "
+            "confidence. For any others, read the label set and not just the likeliest class.",
+            f"{why}, so nothing here says how often the model is right on these slides.",
+        ),
+    )
+
+
+def _result(results: Results, metrics: Metrics) -> Iterator[str]:
+    cases = count(metrics["cases"], "held-out case" if results.plan else "new case")
+    if metrics["lead_metric"] == "fold_mean_auc":
+        yield (
+            f"On {cases}, each from a site that its model never saw, macro AUC is "
+            f"{with_interval(metrics['fold_mean_auc'])} as a mean over folds, and "
+            f"{number(metrics['macro_auc']['value'])} pooled; 0.50 is chance."
+        )
+    elif metrics["macro_auc"]["value"] is not None:
+        yield f"On {cases} macro AUC is {with_interval(metrics['macro_auc'])}; 0.50 is chance."
+    else:
+        yield f"The {cases} share one label, so there is no AUC."
+    accuracy = f"The likeliest class is right in {with_interval(metrics['accuracy'], '.0%')} of cases"
+    if priors := metrics["baselines"].get("priors"):
+        accuracy += f", against {priors['accuracy']['value']:.0%} for always naming the commonest in training"
+    yield f"{accuracy}."
+
+
+def _chance(results: Results, metrics: Metrics) -> Iterator[str]:
+    chance = metrics["chance"]
+    if chance["better_than_chance"] is False:
+        yield (
+            "This cohort shows no signal: shuffled labels could well do as much "
+            f"({p_value(chance['p_value'])}, one-sided; it takes under 0.025)."
+        )
+        if (metrics[metrics["lead_metric"]]["low"] or 0) > 0.5:
+            yield "That test is stricter than the interval, which takes the trained models as given."
+        yield "Do not rely on the predictions or the maps."
+
+
+def _site(results: Results, metrics: Metrics) -> Iterator[str]:
+    effect = metrics["site_effect"]
+    if effect is None:
+        return
+    alone = with_interval(effect["site_alone"])
+    if not effect["site_predicts_label"]:
+        yield f"The site alone, with no image, gives AUC {alone}: no clear site effect."
+        return
+    yield f"There is a site effect: the site alone, with no image, predicts the label with AUC {alone}."
+    within = effect["within_sites"]["macro_auc"]
+    if metrics["audit"] and metrics["audit"]["sites_held_out"]:
+        yield "Sites were held out, so the model could not score by recognising them."
+    elif within["value"] is not None:
+        yield f"Among cases from one and the same site the model's AUC is {with_interval(within)}."
+    if effect["explained_by_site"]:
+        yield "It may be recognising the hospital more than the biology. Expect less at a new site."
+
+
+def _rivals(results: Results, metrics: Metrics) -> Iterator[str]:
+    lead = metrics["lead_metric"]
+    for name, rival in _RIVALS.items():
+        baseline = metrics["baselines"].get(name)
+        if baseline and baseline["model_minus_baseline"][lead]["low"] is not None:
+            gap = baseline["model_minus_baseline"][lead]
+            verdict = "better than" if gap["low"] > 0 else "worse than" if gap["high"] < 0 else ""
+            yield (
+                f"The model does {verdict or 'not clearly differ from'} {rival}, at AUC "
+                f"{number(baseline[lead]['value'])}; the difference is {with_interval(gap, '+.2f')}."
+            )
+
+
+def _label_sets(results: Results, metrics: Metrics) -> Iterator[str]:
+    aim = results.predictions.coverage
+    yield (
+        f"Label sets name {metrics['set_size']['value']:.1f} of the {len(metrics['classes'])} classes on average, "
+        f"and hold the true one in {metrics['coverage']['value']:.0%} of cases (the aim is {aim:.0%})."
+    )
+    if metrics["coverage"]["high"] < aim:
+        yield "That falls short: these cases are harder than those the model was calibrated on."
+    if results.predictions.label_sets.all():
+        yield "They rule nothing out: the model is too weak for that, or had too few validation cases."
+
+
+def cautions(results: Results, audit: Metrics | None) -> list[str]:
+    return [*_data_cautions(results), *_leaks(audit), *_flag_cautions(results), *_model_cautions(results)]
+
+
+def _data_cautions(results: Results) -> Iterator[str]:
+    if results.synthetic:
+        yield "The slides are synthetic. They show how histomark works, and nothing about real tissue."
+    predictions = results.predictions
+    sizes = {name: (predictions.truth == index).sum() for index, name in enumerate(predictions.task.classes)}
+    if len(predictions.scored) and (few := [f"{name} ({n})" for name, n in sizes.items() if n < FEW_CASES]):
+        yield f"Figures are rough for classes with under {FEW_CASES} scored cases: {listing(few)}."
+    if results.plan and len({case.site for case in results.cohort.cases} - {None}) < 2:
+        yield "The cohort names no second site, so nothing here shows how the model does at another hospital."
+
+
+def _leaks(audit: Metrics | None) -> Iterator[str]:
+    for key, fault in _LEAKS.items():
+        if audit and audit[key]:
+            yield f"The audit found {count(len(audit[key]), 'patient')} {fault}: {listing(audit[key])}."
+
+
+def _flag_cautions(results: Results) -> Iterator[str]:
+    predictions = results.predictions
+    if odd := sorted(predictions.unlike_training):
+        yield (
+            f"Flagged as unlike the training slides: {count(len(odd), 'slide')} ({listing(odd, 3)}). "
+            "Check their stain and resolution before trusting what is predicted for them."
+        )
+    if seen := sorted(predictions.in_training & {case.patient for case in predictions.cases}):
+        yield f"Seen in training, and so never scored: {count(len(seen), 'patient')} ({listing(seen, 3)})."
+
+
+def _model_cautions(results: Results) -> Iterator[str]:
+    recipe = results.recipe
+    if recipe.encoder_saw_pathology is False:
+        yield (
+            f"The encoder, {recipe.encoder}, has seen no pathology before this study's slides. "
+            "One that was pretrained on tissue usually does better."
+        )
+    from_tcga = any(
+        _TCGA_BARCODE.search(name) for case in results.cohort.cases for name in (case.patient, *case.slides)
+    )
+    if from_tcga and recipe.encoder_saw_tcga:
+        yield (
+            f"The encoder, {recipe.encoder}, was pretrained on TCGA, this cohort's own source. "
+            "It may have seen the held-out slides, so the results may flatter."
+        )
+    elif from_tcga and recipe.encoder_saw_tcga is None and recipe.encoder_saw_pathology is not False:
+        yield (
+            "This cohort is from TCGA, and what the encoder was trained on is not recorded. "
+            "Many are pretrained on TCGA; if this one was, the results may flatter."
+        )
+    warnings = dict.fromkeys(warning for curves in results.curves for warning in curves.warnings)
+    if warnings:
+        yield f"Tile learning gave {count(len(warnings), 'warning')}. {next(iter(warnings))}"

@@ -1,0 +1,89 @@
+"""A methods paragraph for a paper, and the versions behind it."""
+
+import platform
+from collections.abc import Iterator, Mapping
+from importlib import metadata
+from typing import Any
+
+from histomark.evaluation.bootstrap import RESAMPLES
+from histomark.report.results import Recipe, Results
+from histomark.report.wording import count, series
+
+_PACKAGES = ("histomark", "torch", "timm", "openslide-python", "numpy", "scipy", "scikit-learn")
+_DESIGNS = {
+    "site": "{folds}-fold cross-validation that held out whole sites",
+    "patient": "{folds}-fold cross-validation by patient, stratified by label",
+    "fold column": "cross-validation over {folds} folds given in advance",
+    "split": "one split into training and test patients",
+}
+
+
+def versions() -> dict[str, str]:
+    found = {}
+    for name in _PACKAGES:
+        for distribution in metadata.distributions(name=name):
+            found.setdefault(name, distribution.version)
+    return found | {"Python": platform.python_version()}
+
+
+def flat_settings(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for name, value in settings.items():
+        if isinstance(value, Mapping):
+            yield from flat_settings(value, f"{prefix}{name}.")
+        elif value is not None:
+            yield f"{prefix}{name}", ", ".join(map(str, value)) if isinstance(value, list | tuple) else value
+
+
+def methods_paragraph(results: Results) -> str:
+    return " ".join([describe_cohort(results), *_model(results.recipe), *describe_evaluation(results)])
+
+
+def describe_cohort(results: Results) -> str:
+    cases = results.cohort.cases
+    sites = {case.site for case in cases if case.site}
+    slides = count(
+        sum(len(case.slides) for case in cases), "synthetic slide" if results.synthetic else "slide"
+    )
+    sets = sum(len(case.label) > 1 for case in cases)
+    return (
+        f"We analysed {slides} of {count(len({case.patient for case in cases}), 'patient')}"
+        + (f" from {count(len(sites), 'site')}" if sites else "")
+        + f", as {count(len(cases), 'case')}, to tell apart {series(results.predictions.task.classes)}."
+        + (f" For {count(sets, 'case')} the label was a set of possible classes." if sets else "")
+    )
+
+
+def _model(recipe: Recipe) -> Iterator[str]:
+    if recipe.tile_px and recipe.mpp:
+        yield f"Tissue was cut into tiles of {recipe.tile_px} pixels at {recipe.mpp:g} \N{MICRO SIGN}m per pixel."
+    if recipe.encoder:
+        yield f"Tiles were encoded with {recipe.encoder}."
+    else:
+        yield "Tile features were imported, from an encoder that their files do not name."
+    if recipe.method == "frozen":
+        yield f"The features were left as they were, and the {recipe.head} head pooled them for each case."
+    else:
+        tuned = "the whole encoder" if recipe.tune == "full" else "a small network on the frozen features"
+        yield (
+            f"The {recipe.method} method trained {tuned}, on each fold's training patients alone, "
+            f"and the {recipe.head} head pooled the tiles of each case."
+        )
+
+
+def describe_evaluation(results: Results) -> Iterator[str]:
+    predictions = results.predictions
+    if results.plan:
+        yield f"Performance was measured by {_DESIGNS[results.plan.kind].format(folds=len(results.plan.folds))}."
+    else:
+        yield "The saved model was applied unchanged, averaging over its folds."
+    yield (
+        "Probabilities were calibrated, with a temperature and a bias for each class, on validation patients "
+        f"set aside from training, who also fixed {predictions.coverage:.0%} conformal label sets."
+    )
+    if len(predictions.scored):
+        yield (
+            f"Metrics were computed on the {count(len(predictions.scored), 'unseen case')} with a label of one "
+            "class; AUC is the unweighted mean of each class against the rest. Intervals are 95% percentile "
+            f"intervals from {RESAMPLES:,} resamples of patients, and differences are paired."
+        )
+    yield f"Software: {series([f'{name} {version}' for name, version in versions().items()])}."
