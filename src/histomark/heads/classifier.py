@@ -15,7 +15,8 @@ from histomark.heads.checks import checked_bag, checked_candidates
 from histomark.heads.labels import encode_candidates
 from histomark.heads.registry import HEADS, check_name
 from histomark.heads.settings import DEFAULT_HEAD, HeadSettings, Regime, Stem
-from histomark.heads.shallow.learners import SHALLOW_HEADS, train_shallow
+from histomark.heads.shallow.learners import train_shallow
+from histomark.heads.shallow.names import SHALLOW_HEADS
 from histomark.heads.trained import Prediction, resolve
 from histomark.heads.trainer import train_head
 
@@ -94,7 +95,9 @@ class BagClassifier(ClassifierMixin, BaseEstimator):
         mask = checked_candidates(mask, len(checked))
         self.model_: Any
         if self.head in SHALLOW_HEADS:
-            self.model_ = train_shallow(self.head, checked, mask, epochs=self.epochs, seed=self.seed)
+            self.model_ = train_shallow(
+                self.head, checked, mask, epochs=self.epochs, seed=self.seed, images=self.regime == "images"
+            )
         else:
             settings = HeadSettings(
                 **{field.name: getattr(self, field.name) for field in fields(HeadSettings)}

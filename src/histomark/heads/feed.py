@@ -59,14 +59,14 @@ class Feed:
     def batch(
         self, numbers: Sequence[int], rng: np.random.Generator, device: torch.device
     ) -> tuple[Tensor, Layout]:
-        samples = [self._sample(number, rng) for number in numbers]
+        samples = [self.sample(number, self.most, rng) for number in numbers]
         return torch.cat(samples).to(device), Layout([len(sample) for sample in samples], device)
 
-    def _sample(self, number: int, rng: np.random.Generator) -> Tensor:
+    def sample(self, number: int, most: int, rng: np.random.Generator) -> Tensor:
         if number not in self.kept:
             raw = as_tensor(checked_bag(self.bags[number], self.names[number], self.dim))
             if raw.nbytes > self.room:
-                return self.inputs(sample_rows(raw, self.most, rng))
+                return self.inputs(sample_rows(raw, most, rng))
             self.kept[number] = self.inputs(raw)
             self.room -= self.kept[number].nbytes
-        return sample_rows(self.kept[number], self.most, rng)
+        return sample_rows(self.kept[number], most, rng)

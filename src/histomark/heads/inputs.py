@@ -5,6 +5,8 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor, nn
 
+from histomark.errors import HistomarkError
+from histomark.heads.images import SIDE, ImageDescriber
 from histomark.heads.settings import Recipe
 
 CLIP = 8.0
@@ -18,13 +20,13 @@ class Standardiser(nn.Module):
 
     def __init__(self, dim: int) -> None:
         super().__init__()
-        self.dim = self.out_dim = dim
+        self.out_dim = dim
         self.register_buffer("mean", torch.zeros(dim))
         self.register_buffer("scale", torch.ones(dim))
 
     def fit(self, bags: Iterable[Tensor]) -> None:
         """One pass, one bag in memory at a time (Chan's update of the moments)."""
-        count, mean, squares = 0, self.mean.double(), torch.zeros(self.dim, dtype=torch.float64)
+        count, mean, squares = 0, self.mean.double(), torch.zeros(self.out_dim, dtype=torch.float64)
         for bag in bags:
             values = bag.double()
             own_mean = values.mean(dim=0)
@@ -42,5 +44,19 @@ class Standardiser(nn.Module):
         return (instances - self.mean).mul_(self.scale).clamp_(-CLIP, CLIP)
 
 
-def build_inputs(dim: int, recipe: Recipe) -> Standardiser:
-    return Standardiser(dim)
+class PixelStandardiser(Standardiser):
+    """One mean and one scale for all features, as a convolution needs."""
+
+    def fit(self, bags: Iterable[Tensor]) -> None:
+        super().fit(bag.reshape(-1, 1) for bag in bags)
+
+
+def build_inputs(dim: int, recipe: Recipe) -> Standardiser | ImageDescriber:
+    if recipe.regime != "images" and recipe.stem != "cnn":
+        return Standardiser(dim)
+    if dim != SIDE**2:
+        raise HistomarkError(
+            f"The images regime and the cnn stem take {SIDE} x {SIDE} images, but an instance has {dim} values. "
+            "Use the vectors regime and another stem."
+        )
+    return PixelStandardiser(dim) if recipe.stem == "cnn" else ImageDescriber()

@@ -12,7 +12,7 @@ from histomark.errors import HistomarkError
 def encode_candidates(candidates: Any, classes: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
     """The classes (the sorted labels found, unless given) and the sets as bool (bags, classes).
 
-    Rows of one length, two or more, that hold only 0 and 1 are a matrix, whose classes are its column numbers.
+    Rows of one length, two or more, that hold only 0 and 1 are a matrix; its columns are the classes.
     """
     entries = [_labels_of(entry) for entry in _rows(candidates)]
     if _is_matrix(entries):
@@ -53,7 +53,7 @@ def _from_matrix(given: Any, mask: np.ndarray, classes: np.ndarray | None) -> tu
         return np.array(given.columns.tolist()) if named else np.arange(mask.shape[1]), mask
     if mask.shape[1] != len(classes):
         raise HistomarkError(
-            f"The label matrix has {mask.shape[1]} columns for {len(classes)} classes. Give one column a class."
+            f"The label matrix has {mask.shape[1]} columns for {len(classes)} classes. Give one a class."
         )
     return classes, mask
 

@@ -4,8 +4,11 @@ Throughout, logits and probabilities are (bags, classes), `candidates` is bool o
 (bags,).
 """
 
+import numpy as np
 import torch
 from torch import Tensor
+
+from histomark.heads.feed import Feed
 
 
 def among(logits: Tensor, candidates: Tensor) -> Tensor:
@@ -33,6 +36,9 @@ class CandidateLoss:
 
     def __init__(self, candidates: Tensor) -> None:
         self.candidates = candidates
+
+    def prepare(self, feed: Feed, rng: np.random.Generator) -> None:
+        """Called once before training, for a loss that looks at the instances."""
 
     def __call__(self, logits: Tensor, bags: Tensor, progress: float) -> Tensor:
         """`bags` numbers the rows of `logits` in the training set; `progress` is (epoch - 1) / epochs."""
@@ -122,3 +128,10 @@ class MarginLoss(MomentumLoss):
         # The shortfall lies in [0, 2], so its deviation can reach 1; and a root has no gradient at 0.
         deviation = (shortfall.var(correction=0) + 1e-12).sqrt().clamp(max=0.9)
         return weighted_cross_entropy(logits, weights) + self.margin_weight * shortfall / (1 - deviation)
+
+
+class LinearLoss(MomentumLoss):
+    """FastMIPL (AAAI 2025): the weighted logits themselves. Only for logits standardised across bags."""
+
+    def value(self, logits: Tensor, weights: Tensor, candidates: Tensor) -> Tensor:
+        return -(weights * logits).sum(dim=1)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Collection, Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any, get_args
 
@@ -32,6 +32,8 @@ class HeadRow:
     recipes: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
 
 
+_DEMIPL = HeadRow("demipl:DEMIPL", "momentum", "disambiguation attention (Tang et al. 2023)")
+
 HEADS = {
     "evidence": HeadRow("evidence:EvidenceHead", "marginal", "per-class pooling of instance evidence"),
     "abmil": HeadRow("abmil:ABMIL", "marginal", "gated attention (Ilse et al. 2018)"),
@@ -39,11 +41,27 @@ HEADS = {
         "clam:CLAM", "marginal", "CLAM-SB: gated attention with an instance loss (Lu et al. 2021)"
     ),
     "clam-mb": HeadRow("clam:MultiBranchCLAM", "marginal", "CLAM with one attention branch a class"),
-    "transmil": HeadRow("transmil:TransMIL", "marginal", "Nystrom self-attention (Shao et al. 2021)"),
+    "transmil": HeadRow(
+        "transmil:TransMIL", "marginal", "Nystrom self-attention (Shao et al. 2021)", {"all": {"width": 128}}
+    ),
+    "demipl": _DEMIPL,
+    "demipl-md": replace(_DEMIPL, summary="DEMIPL without its attention loss", target="demipl:PlainDEMIPL"),
+    "demipl-pr": replace(_DEMIPL, summary="DEMIPL with PRODEN's weights", loss="proden"),
+    "demipl-av": replace(_DEMIPL, summary="DEMIPL with uniform weights", loss="average"),
+    "elimipl": HeadRow("elimipl:ELIMIPL", "conjugate", "scaled additive attention (Tang et al. 2024)"),
+    "miplma": HeadRow("miplma:MIPLMA", "margin", "attention that sharpens with time (Tang et al. 2024)"),
+    "fastmipl": HeadRow(
+        "fastmipl:FastMIPL",
+        "linear",
+        "Bayesian per-class attention (Yang et al. 2025)",
+        {"all": {"width": 64, "batch_bags": 64}},
+    ),
 }
 
 LOSSES = {
     "marginal": "losses:MarginalLoss",
+    "neighbours": "neighbours:NeighbourLoss",
+    "linear": "losses:LinearLoss",
     "average": "losses:AverageLoss",
     "momentum": "losses:MomentumLoss",
     "proden": "losses:ProdenLoss",

@@ -51,6 +51,5 @@ class Recipe:
     stem: Stem = "linear"
     width: int = 256
     dropout: float = 0.25
-    input_dropout: float = 0.0
+    noise: float = 0.0  # deviation of the noise added to standardised features
     subtyping: bool = False  # CLAM: the classes' evidence is mutually exclusive
-    penalty_weight: float = 1.0  # scales the head's own auxiliary loss

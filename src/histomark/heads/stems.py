@@ -1,15 +1,28 @@
 """The learnt layers that every instance passes through before it is pooled."""
 
-from torch import nn
+import torch
+from torch import Tensor, nn
 
+from histomark.heads.images import SIDE
 from histomark.heads.settings import Recipe
 
-IMAGE_SIDE = 28
+
+class Noise(nn.Module):
+    """Gaussian noise while training: it keeps a head from learning single instances by heart."""
+
+    def __init__(self, deviation: float) -> None:
+        super().__init__()
+        self.deviation = deviation
+
+    def forward(self, instances: Tensor) -> Tensor:
+        if self.training and self.deviation:
+            return instances.add(torch.randn_like(instances), alpha=self.deviation)
+        return instances
 
 
 def build_stem(dim: int, recipe: Recipe) -> nn.Sequential:
     """(instances, dim) -> (instances, recipe.width)."""
-    layers: list[nn.Module] = [nn.Dropout(recipe.input_dropout)]
+    layers: list[nn.Module] = [Noise(recipe.noise)]
     if recipe.stem == "cnn":
         layers += _convolutions()
         dim = 800
@@ -21,7 +34,7 @@ def build_stem(dim: int, recipe: Recipe) -> nn.Sequential:
 
 def _convolutions() -> list[nn.Module]:
     """The two-layer network of the MIPL papers: flat 28 x 28 images -> 800 values."""
-    layers: list[nn.Module] = [nn.Unflatten(1, (1, IMAGE_SIDE, IMAGE_SIDE))]
+    layers: list[nn.Module] = [nn.Unflatten(1, (1, SIDE, SIDE))]
     for before, after in ((1, 20), (20, 50)):
         layers += [nn.Conv2d(before, after, 5), nn.MaxPool2d(2), nn.ReLU()]
     return [*layers, nn.Flatten()]

@@ -29,7 +29,7 @@ def train_head(
     device: torch.device | str = "cpu",
     names: Sequence[object] | None = None,
 ) -> TrainedHead:
-    """Train on bags (instances, dim), which may be read lazily, and their candidate sets, bool (bags, classes).
+    """Train on bags (instances, dim), which may be read lazily, and their candidates, bool (bags, classes).
 
     `validation`, a pair of bags and candidates, turns on early stopping. `names` name the bags in messages.
     On a CPU the same seed and thread count give the same weights, bit for bit.
@@ -102,6 +102,7 @@ def _epochs(
     """Train, yielding the mean loss after each epoch."""
     recipe, device = network.recipe, candidates.device
     criterion = find(LOSSES[recipe.loss])(candidates)
+    criterion.prepare(feed, rng)
     weights = bag_weights(candidates, candidates, recipe.balance)
     optimiser = torch.optim.AdamW(network.parameters(), weight_decay=recipe.weight_decay, fused=True)
     for epoch in range(epochs):
@@ -116,7 +117,7 @@ def _epochs(
             rows = torch.from_numpy(numbers).to(device)
             pooled = network(instances, layout)
             loss = (criterion(pooled.logits, rows, epoch / epochs) * weights[rows]).mean()
-            loss = loss + recipe.penalty_weight * network.penalty(pooled, layout, candidates[rows])
+            loss = loss + network.penalty(pooled, layout, candidates[rows])
             optimiser.zero_grad()
             loss.backward()
             optimiser.step()

@@ -1,0 +1,80 @@
+"""Resolve candidate sets before training, from the labels of other bags that hold similar instances.
+
+An instance of class c has look-alikes only in bags that have c as a candidate, while a background instance has
+them everywhere. A network must find this out through its own first guesses, and with many false labels it
+learns those guesses by heart instead. Here a bag never votes for itself.
+"""
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import embedding_bag, pad
+
+from histomark.heads.feed import Feed
+from histomark.heads.layout import Layout
+from histomark.heads.losses import CandidateLoss, among, weighted_cross_entropy
+
+# These three bound the search, so that its cost grows no faster than the number of bags.
+INSTANCES = 64  # of each bag
+VOTERS = 1024  # bags
+DIMENSIONS = 64
+
+NEIGHBOURS = 40  # at most; otherwise half the bags of an average class
+ROUNDS = 12
+SHARPNESS = 3.0
+BLOCK = 2048
+
+
+def nearest_bags(instances: Tensor, layout: Layout, voters: Tensor, count: int) -> Tensor:
+    """For each instance, the `count` other bags among `voters` with the closest instances: (instances, count)."""
+    # With these extra columns one product gives x.v - |v|^2 / 2, which is highest for the closest v.
+    bags = layout.split(torch.cat([instances, -instances.square().sum(dim=1, keepdim=True) / 2], dim=1))
+    found = []
+    for block, owner in zip(instances.split(BLOCK), layout.owner.split(BLOCK), strict=True):
+        queries = pad(block, (0, 1), value=1.0).T.contiguous()
+        closeness = torch.stack([(bags[voter] @ queries).amax(dim=0) for voter in voters.tolist()])
+        closeness.masked_fill_(voters[:, None] == owner, -torch.inf)
+        found.append(voters[closeness.T.contiguous().topk(count, sorted=False).indices])
+    return torch.cat(found)
+
+
+def vote(neighbours: Tensor, layout: Layout, candidates: Tensor) -> Tensor:
+    """Weights (bags, classes) over the candidates.
+
+    A bag's support for a class is the 3-norm, over its instances, of how far their neighbours' weights exceed
+    the average. Supports are standardised across bags, which keeps one class from taking them all.
+    """
+    weights = candidates / candidates.sum(dim=1, keepdim=True)
+    for _ in range(ROUNDS):
+        excess = (embedding_bag(neighbours, weights, mode="mean") - weights.mean(dim=0)).relu()
+        support = layout.sum(excess**3) ** (1 / 3)
+        support = (support - support.mean(dim=0)) / support.std(dim=0).clamp(min=1e-6)
+        weights = (weights + among(SHARPNESS * support, candidates)) / 2
+    return weights
+
+
+class NeighbourLoss(CandidateLoss):
+    """Cross-entropy against the neighbours' vote, updated by the head's own belief."""
+
+    def prepare(self, feed: Feed, rng: np.random.Generator) -> None:
+        candidates = self.candidates.cpu()
+        bags, classes = candidates.shape
+        self.log_votes = torch.zeros_like(self.candidates, dtype=torch.float32)
+        count = min(NEIGHBOURS, min(bags, VOTERS) // (2 * classes))
+        if count == 0 or candidates.sum() == bags:
+            return
+        voters = torch.from_numpy(rng.permutation(bags)[:VOTERS])
+        axes = _principal_axes(torch.cat([feed.sample(voter, 8, rng) for voter in voters.tolist()]))
+        samples = [feed.sample(number, INSTANCES, rng) @ axes for number in range(bags)]
+        layout = Layout([len(sample) for sample in samples])
+        neighbours = nearest_bags(torch.cat(samples), layout, voters, count)
+        self.log_votes.copy_(vote(neighbours, layout, candidates).log())
+
+    def __call__(self, logits: Tensor, bags: Tensor, progress: float) -> Tensor:
+        belief = among(logits.detach() + self.log_votes[bags], self.candidates[bags])
+        return weighted_cross_entropy(logits, belief)
+
+
+def _principal_axes(instances: Tensor) -> Tensor:
+    """(dim, at most DIMENSIONS), for instances that are already centred."""
+    return torch.linalg.eigh(instances.T @ instances).eigenvectors[:, -DIMENSIONS:]
