@@ -31,7 +31,7 @@ def pseudo_inverse(matrix: Tensor, steps: int = 6) -> Tensor:
 
 
 def segment_means(tokens: Tensor, segments: int) -> Tensor:
-    """(..., n, dim) -> (..., segments, dim). The segments differ by one token at most, so nothing is padded."""
+    """(..., n, dim) -> (..., segments, dim). Segments may differ by one token, so nothing is padded."""
     owner = torch.arange(tokens.shape[-2], device=tokens.device) * segments // tokens.shape[-2]
     sums = tokens.new_zeros(*tokens.shape[:-2], segments, tokens.shape[-1]).index_add(-2, owner, tokens)
     return sums / owner.bincount()[:, None]
@@ -81,18 +81,20 @@ class SelfAttention(nn.Module):
             mixed = nystrom_attention(queries, keys, values, self.landmarks)
         return tokens + self.merge((mixed + filter_along(values, self.taps)).transpose(1, 2).flatten(2))
 
-    def class_token(self, tokens: Tensor) -> tuple[Tensor, Tensor]:
-        """The first token's exact output (bags, width), and its attention's logits (bags, heads, n).
-
-        With one query the projections can be applied to it and to the pooled token, not to every token.
-        """
-        normed = self.norm(tokens)
-        to_query, to_key, to_value = self.project.weight.unflatten(0, (3, HEADS, -1))
+    def class_logits(self, normed: Tensor) -> Tensor:
+        """Logits (bags, heads, n) of the first token's attention, without forming any token's key."""
+        to_query, to_key, _ = self.project.weight.unflatten(0, (3, HEADS, -1))
         query = torch.einsum("bw,hdw->bhd", normed[:, 0], to_query) / math.sqrt(to_query.shape[1])
-        logits = torch.einsum("bhd,hdw->bhw", query, to_key) @ normed.mT
+        return torch.einsum("bhd,hdw->bhw", query, to_key) @ normed.mT
+
+    def class_token(self, tokens: Tensor) -> Tensor:
+        """The first token's exact output (bags, width). It pools first and projects after."""
+        normed = self.norm(tokens)
         nearby = normed[:, : REACH + 1]
-        pooled = logits.softmax(dim=2) @ normed + self.taps[:, REACH : REACH + nearby.shape[1]] @ nearby
-        return tokens[:, 0] + self.merge(torch.einsum("bhw,hdw->bhd", pooled, to_value).flatten(1)), logits
+        pooled = self.class_logits(normed).softmax(dim=2) @ normed
+        pooled = pooled + self.taps[:, REACH : REACH + nearby.shape[1]] @ nearby
+        to_value = self.project.weight.unflatten(0, (3, HEADS, -1))[2]
+        return tokens[:, 0] + self.merge(torch.einsum("bhw,hdw->bhd", pooled, to_value).flatten(1))
 
 
 class PositionEncoder(nn.Module):
@@ -121,7 +123,10 @@ def squared(bag: Tensor) -> Tensor:
 
 
 class TransMIL(Head):
-    """A tile's attention is the class token's in the second layer, averaged over the heads."""
+    """A tile's attention is the class token's in the first layer, averaged over the heads.
+
+    By the second layer every token holds part of all the others, and no longer stands for its tile.
+    """
 
     def __init__(self, dim: int, classes: int, recipe: Recipe) -> None:
         super().__init__(dim, classes, recipe)
@@ -140,8 +145,10 @@ class TransMIL(Head):
         for numbers in same_size.values():
             tiles = torch.stack([squares[number] for number in numbers])
             tokens = torch.cat([self.token.expand(len(numbers), -1, -1), tiles], dim=1)
-            outputs, logits = self.second.class_token(self.position(self.first(tokens)))
-            for number, output, own in zip(numbers, outputs, logits.detach(), strict=True):
+            outputs = self.second.class_token(self.position(self.first(tokens)))
+            with torch.no_grad():
+                logits = self.first.class_logits(self.first.norm(tokens))
+            for number, output, own in zip(numbers, outputs, logits, strict=True):
                 vectors[number] = output
                 # The repeats are left out, or a bag's first tiles would count twice on its map.
                 attention[number] = own[:, 1 : 1 + layout.lengths[number]].softmax(dim=1).mean(dim=0)

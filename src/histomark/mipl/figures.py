@@ -20,7 +20,7 @@ PANELS_IN_A_ROW = 4
 
 
 def write_figures(folder: Path, heads: dict[str, Any]) -> None:
-    """From the `heads` of metrics.json. A chart that these heads do not call for is removed, not left stale."""
+    """From the `heads` of metrics.json. A chart that these heads do not call for is removed."""
     variants = {title: heads[name] for name, title in ABLATION.items() if name in heads}
     attending = {name: head for name, head in heads.items() if name not in EMBEDDING_HEADS}
     figures = {

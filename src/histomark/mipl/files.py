@@ -39,8 +39,8 @@ def read_bagset(path: Path) -> BagSet:
         rows = [tuple(row[:3]) for row in data]
     else:
         raise HistomarkError(
-            f"In {path}, data is a {'cell' if data.dtype == object else 'plain'} array of shape {data.shape}. "
-            "Save a cell array with a row for each bag and three columns: instances, candidate labels, true label."
+            f"In {path}, data is {'a cell' if data.dtype == object else 'an'} array of shape {data.shape}. "
+            "Save a cell array with three columns (instances, candidate labels, true label), a row a bag."
         )
     return _bagset(rows, path)
 
@@ -62,7 +62,7 @@ def _partial_label_rows(
         marks = dense(variable(variables, name, path), f"{name} in {path}")
         if marks.dtype.kind not in "buif" or marks.ndim != 2 or len(instances) not in marks.shape:
             raise HistomarkError(
-                f"In {path}, {name} does not have a column of 0s and 1s for each of the {len(instances)} rows "
+                f"In {path}, {name} lacks a column of 0s and 1s for each of the {len(instances)} rows "
                 "of data. Save it with a row for each class."
             )
         by_instance = marks.T if marks.shape[1] == len(instances) else marks
@@ -86,7 +86,7 @@ def _bagset(rows: list[tuple[Any, ...]], path: Path) -> BagSet:
     classes = np.unique(np.concatenate(sets + labels))
     if len(classes) > MAX_CLASSES:
         raise HistomarkError(
-            f"{path} names {len(classes):,} classes, and {MAX_CLASSES:,} is the most. Check its label columns."
+            f"{path} names {len(classes):,} classes, and {MAX_CLASSES:,} is the most. Check its labels."
         )
     mask = checked_candidates([np.isin(classes, numbers) for numbers in sets], len(bags), names)
     return BagSet(path.stem, tuple(bags), mask, np.searchsorted(classes, np.concatenate(labels)))

@@ -45,7 +45,8 @@ def claim(out: Path, identity: dict[str, Any], overwrite: bool) -> None:
         changed = [name for name, value in identity.items() if earlier.get(name) != value]
         if changed and (out / "splits").exists():
             raise HistomarkError(
-                f"{out} holds a benchmark with different {listing(changed)}. Give a new folder, or add --overwrite."
+                f"{out} holds a benchmark with different {listing(changed)}. "
+                "Give a new folder, or add --overwrite."
             )
     write_json(out / MARKER, {"format_version": FORMAT_VERSION, **identity})
 

@@ -22,13 +22,13 @@ SIFT_SIDE = 160
 
 
 def row_bag(image: np.ndarray) -> np.ndarray:
-    """(8, 9): a row's mean colour, less that above, less that below; the rows wrap round (Maron and Ratan 1998)."""
+    """(8, 9): a row's mean colour, less that above, less that below (Maron and Ratan 1998). Rows wrap."""
     rows = _resized(image, ROWS).mean(axis=1)
     return np.hstack([rows, rows - np.roll(rows, 1, axis=0), rows - np.roll(rows, -1, axis=0)])
 
 
 def sbn_bag(image: np.ndarray) -> np.ndarray:
-    """(9, 15): a blob's mean colour, and how those above, right, below and left differ from it (the same paper)."""
+    """(9, 15): a blob's mean colour, and how those above, right, below and left differ from it."""
     blobs = _resized(image, BLOBS)
     centre = blobs[1:-1, 1:-1]
     around = (blobs[:-2, 1:-1], blobs[1:-1, 2:], blobs[2:, 1:-1], blobs[1:-1, :-2])
@@ -44,7 +44,7 @@ def block_features(image: np.ndarray) -> np.ndarray:
 
 
 def kmeans_bag(image: np.ndarray) -> np.ndarray:
-    """(3 to 6, 6): the mean features of each segment that k-means finds among the blocks (Zhang et al. 2002)."""
+    """(3 to 6, 6): the mean features of each k-means segment of the blocks (Zhang et al. 2002)."""
     blocks = block_features(image)
     spread = np.square(blocks - blocks.mean(axis=0)).sum()
     # Starting from bands of brightness leaves nothing to chance.

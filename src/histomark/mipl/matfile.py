@@ -12,7 +12,7 @@ from histomark.errors import HistomarkError, listing
 from histomark.storage import atomic_path
 
 MAX_BYTES = 16 * 2**30
-_DAMAGE = (OSError, ValueError, TypeError, LookupError, RecursionError, zlib.error, io.matlab.MatReadError)
+_DAMAGE = (OSError, ValueError, TypeError, LookupError, RuntimeError, zlib.error, io.matlab.MatReadError)
 
 
 def read_mat(path: Path) -> dict[str, Any]:
@@ -62,7 +62,7 @@ def counting_numbers(value: Any, what: str) -> np.ndarray:
     wrong = ~((numbers >= 1) & (numbers < 2**31) & (numbers == np.floor(numbers)))
     if wrong.any():
         raise HistomarkError(
-            f"{what}: found {numbers[wrong][0]:g}, but these are whole numbers that count from 1, as in MATLAB. "
+            f"{what}: found {numbers[wrong][0]:g}, but whole numbers from 1 are needed, as in MATLAB. "
             "If yours count from 0, add 1 to all of them."
         )
     return numbers.astype(np.int64)

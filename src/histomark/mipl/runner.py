@@ -35,6 +35,6 @@ def run_split(bagset: BagSet, split: Split, classifier: BagClassifier) -> SplitR
 
 
 def attention_counts(attention: list[np.ndarray]) -> list[int]:
-    """A histogram of attention as a share of the bag's highest, which puts all heads and bag sizes on one scale."""
+    """A histogram of attention as a share of the bag's highest: one scale for all heads and bag sizes."""
     shares = np.concatenate([weights / weights.max() for weights in attention])
     return np.histogram(shares, bins=ATTENTION_BINS, range=(0, 1))[0].tolist()

@@ -28,7 +28,7 @@ def summarise(accuracies: np.ndarray, test_bags: int) -> dict[str, float]:
 
 
 def paired_test(first: np.ndarray, second: np.ndarray, test_to_train: float) -> dict[str, float | None]:
-    """The papers' two-sided paired t-test, and its correction for splits that overlap (Nadeau and Bengio 2003).
+    """The papers' paired t-test, and its correction for splits that overlap (Nadeau and Bengio 2003).
 
     With one split, or the same difference in all, there is no test.
     """

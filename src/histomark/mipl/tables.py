@@ -11,7 +11,7 @@ def results_text(metrics: dict[str, Any]) -> str:
     if metrics["paired_tests"]:
         parts += [
             _tests_table(metrics["paired_tests"]),
-            "p is the papers' two-sided paired t-test over the splits. Splits share bags, so it finds too much;\n"
+            "p is a two-sided paired t-test over the splits. Splits share bags, so it finds too much;\n"
             "the corrected p allows for that. A dash: one split, or the same difference in all of them.",
         ]
     return "\n\n".join(parts) + "\n"

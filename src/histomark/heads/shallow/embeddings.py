@@ -11,7 +11,7 @@ def mean_embedding(bag: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def maxmin_embedding(bag: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each feature's maximum and then its minimum (2 dim,), and each instance's share in them (instances,)."""
+    """Each feature's maximum and then its minimum (2 dim,), and each instance's share in them."""
     extremes = np.stack([bag.max(axis=0), bag.min(axis=0)])
     supplied = (bag == extremes[0]).sum(axis=1) + (bag == extremes[1]).sum(axis=1)
     return extremes.ravel().astype(np.float64), supplied / supplied.sum()

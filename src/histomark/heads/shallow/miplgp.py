@@ -32,7 +32,7 @@ def matern(distances: np.ndarray) -> np.ndarray:
 
 
 def dirichlet_targets(shares: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Targets and noise variances: the log-normal that matches Gamma(share + epsilon) (Milios et al. 2018)."""
+    """Targets and noise: the log-normal that matches Gamma(share + epsilon) (Milios et al. 2018)."""
     noise = np.log1p(1 / (shares + EPSILON))
     return np.log(shares + EPSILON) - noise / 2, noise
 
@@ -92,7 +92,7 @@ def regress(gram: np.ndarray, moment: np.ndarray, amplitude: float) -> Regressio
 
 
 def weighted_grams(features: np.ndarray, precisions: np.ndarray) -> list[np.ndarray]:
-    """F' diag(p) F for each column p. All non-candidates share the least precision, so they are summed once."""
+    """F' diag(p) F for each column p. Non-candidates share the least precision, so they are summed once."""
     least = precisions.min()
     shared = least * (features.T @ features)
     grams = []
@@ -105,7 +105,7 @@ def weighted_grams(features: np.ndarray, precisions: np.ndarray) -> list[np.ndar
 def place_points(
     instances: np.ndarray, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Inducing points from three steps of k-means, their median distance, and the inverse root of their kernel."""
+    """Inducing points from k-means, their median distance, and the inverse root of their kernel."""
     start = instances[rng.choice(len(instances), min(INDUCING_POINTS, len(instances)), replace=False)]
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # repeated instances are fine
         points = np.unique(KMeans(len(start), init=start, max_iter=3).fit(instances).cluster_centers_, axis=0)

@@ -16,7 +16,7 @@ def masked_softmax(scores: np.ndarray, allowed: np.ndarray) -> np.ndarray:
 
 
 def project_rows(rows: np.ndarray, allowed: np.ndarray | bool = True) -> np.ndarray:
-    """The nearest rows that are non-negative, sum to one and are zero where not allowed (Duchi et al. 2008)."""
+    """The nearest rows of probabilities that are zero where not allowed (Duchi et al. 2008)."""
     rows = np.where(allowed, rows, -np.inf)
     descending = -np.sort(-rows, axis=1)
     shifts = (descending.cumsum(axis=1) - 1) / np.arange(1, rows.shape[1] + 1)
