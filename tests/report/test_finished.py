@@ -1,9 +1,13 @@
 import numpy as np
 import pytest
-from report.finished_studies import marker_tiles, write_study
+from report.finished_studies import TASK, case, marker_tiles, write_study
 
+from histomark.cohort.cases import Case, Cohort
 from histomark.errors import HistomarkError
+from histomark.evaluation.predictions import Predictions
 from histomark.report.finished import load_study
+from histomark.report.results import Recipe, Results, SlideFacts
+from histomark.report.write import write_tables
 from histomark.slides.synthetic import write_slide
 
 
@@ -13,6 +17,19 @@ def slides_at(root, *names):
 
 def study_of(folder, images):
     return write_study(folder, {name: (image, marker_tiles()) for name, image in images.items()})
+
+
+def test_it_reads_what_a_prediction_writes(tmp_path):
+    (image,) = slides_at(tmp_path, "S1.svs")
+    cases, probabilities = (Case("P1", "P1", ("S1",)),), np.array([[0.2, 0.7, 0.1]])
+    predictions = Predictions(TASK, cases, probabilities, probabilities > 0.5)
+    facts = {"S1": SlideFacts(2, 0.25, image)}
+    write_tables(tmp_path, Results(Cohort(TASK, cases, {}), predictions, facts, Recipe(None, "plcc", "clam")))
+    study = load_study(tmp_path)
+    assert study.task == TASK
+    assert study.cases[0].items() >= case("P1", ["S1"]).items()
+    with study.open("S1") as slide:
+        assert slide.mpp == 0.25  # the study's, which the table may have corrected
 
 
 def test_moved_slides_and_those_of_imported_features_are_found(tmp_path):

@@ -76,7 +76,7 @@ def require_places(tiles: pd.DataFrame, slide: str) -> None:
     if not has_places(tiles):
         raise HistomarkError(
             f"The features of {slide} do not say where their tiles lie, so it has no maps. "
-            "Run the study on the slides, or on features with coordinates in pixels."
+            "Run the study on the slides or on .h5 features; STAMP's also need an mpp column in the table."
         )
 
 

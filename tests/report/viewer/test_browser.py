@@ -29,12 +29,19 @@ SETTLED = """() => document.querySelector("#slides button") && !document.querySe
 
 
 @pytest.fixture(scope="module")
-def tab():
+def browser():
     offline = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=CHROMIUM, args=[offline, "--disable-gpu"])
-        yield browser.new_page(viewport={"width": 1100, "height": 700}, reduced_motion="reduce")
+        yield browser
         browser.close()
+
+
+@pytest.fixture(scope="module")
+def tab(browser, request):
+    density, size = getattr(request, "param", 1), {"width": 1100, "height": 700}
+    with browser.new_page(viewport=size, device_scale_factor=density, reduced_motion="reduce") as page:
+        yield page
 
 
 @pytest.fixture(scope="module")
@@ -68,7 +75,7 @@ def stage(page):
     """What the stage shows, without the controls that float over it."""
     page.wait_for_function(SETTLED)
     page.evaluate("document.querySelectorAll('.floating, .frame').forEach(e => e.style.opacity = 0)")
-    return np.array(Image.open(io.BytesIO(page.locator("#map").screenshot())).convert("RGB"), int)
+    return np.array(Image.open(io.BytesIO(page.locator("#map").screenshot(scale="css"))).convert("RGB"), int)
 
 
 def warm(pixels):
@@ -79,6 +86,7 @@ def cold(pixels):
     return pixels[..., 2] - pixels[..., 0] > 30
 
 
+@pytest.mark.parametrize("tab", [2, 1], indirect=True, ids=["dense screen", "plain screen"])
 def test_a_top_tile_flies_to_the_marker_and_covers_it_within_a_pixel(tmp_path, image, visit):
     page = visit(write_study(tmp_path, {"a": (image, marker_tiles())}))
     page.locator("#opacity").fill("100")
