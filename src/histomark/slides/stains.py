@@ -11,3 +11,8 @@ STAINS = np.stack([HAEMATOXYLIN, EOSIN, _RESIDUAL / np.linalg.norm(_RESIDUAL)])
 
 # The optical density of each 8-bit value; 256 * exp(-density) - 1 undoes it.
 DENSITY = -np.log(np.arange(1, 257, dtype=np.float32) / 256)
+
+
+def is_pink(red: np.ndarray, green: np.ndarray, blue: np.ndarray) -> np.ndarray:
+    """Whether densities have the pink to mauve of an even deposit stained with H&E."""
+    return (green > 1.15 * red) & (green > 1.3 * blue) & (green > 0.15) & (green < 1.5)
