@@ -45,8 +45,8 @@ class Calibration:
 
     @classmethod
     def from_dict(cls, content: dict[str, Any]) -> Self:
-        sequences = {name: tuple(content[name]) for name in ("bias", "strangeness")}
-        return cls(**content | sequences)
+        bias, strange = tuple(content["bias"]), tuple(content["strangeness"])
+        return cls(content["scale"], bias, strange, content["ordinal"], content["coverage"])
 
 
 def calibrate(

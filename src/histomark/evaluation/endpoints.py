@@ -29,7 +29,7 @@ def questions(predictions: Predictions) -> dict[str, Question]:
     found = {}
     for name, classes in endpoints.items():
         means_yes = task.mask([classes])[0]
-        yes, no = (predictions.labels[:, side].any(axis=1) for side in (means_yes, ~means_yes))
+        yes, no = (predictions.labels @ side for side in (means_yes, ~means_yes))
         rows = np.flatnonzero((yes != no) & predictions.unseen)
         patients = [predictions.cases[row].patient for row in rows]
         scores = predictions.probabilities[rows][:, means_yes].sum(axis=1)

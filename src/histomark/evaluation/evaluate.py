@@ -50,6 +50,12 @@ class Scorer:
     def against_chance(self, probabilities: np.ndarray, groups: np.ndarray) -> dict[str, Any]:
         return against_chance(self.truth, probabilities, groups, self.bootstrap, self.cross_validated)
 
+    def chance(self, probabilities: np.ndarray) -> dict[str, Any]:
+        found = self.against_chance(probabilities, self.folds)
+        if found["p_value"] is None:  # no fold holds two classes, as when each is one patient
+            return self.against_chance(probabilities, np.zeros_like(self.truth))
+        return found
+
 
 def estimates(draws: Draws) -> dict[str, Estimate]:
     return {name: estimate(values) for name, values in draws.items()}
@@ -69,7 +75,7 @@ def evaluate(predictions: Predictions, baselines: Mapping[str, np.ndarray] | Non
         **estimates(scorer.own_draws),
         **_label_sets(scorer),
         **counts,
-        "chance": _chance(scorer),
+        "chance": scorer.chance(scorer.probabilities),
         "confusion": metrics.confusion(scorer.truth, scorer.probabilities, np.ones((len(scorer.rows), 1)))
         .squeeze(2)
         .astype(int)
@@ -83,13 +89,6 @@ def evaluate(predictions: Predictions, baselines: Mapping[str, np.ndarray] | Non
         ),
     }
     return found | {"site_effect": _site_effect(scorer, found) if len(found["by_site"]) > 1 else None}
-
-
-def _chance(scorer: Scorer) -> dict[str, Any]:
-    found = scorer.against_chance(scorer.probabilities, scorer.folds)
-    if found["p_value"] is None:  # no fold holds two classes, as when each is one patient
-        return scorer.against_chance(scorer.probabilities, np.zeros_like(scorer.truth))
-    return found
 
 
 def _covered(scorer: Scorer) -> np.ndarray:
@@ -158,15 +157,9 @@ def _site_effect(scorer: Scorer, found: Mapping[str, Any]) -> dict[str, Any]:
     effect = site_strength(scorer.sites, labels, scorer.patients, scorer.bootstrap)
     _, site_and_fold = np.unique(np.c_[scorer.sites, scorer.folds], axis=0, return_inverse=True)
     within = scorer.against_chance(scorer.probabilities, site_and_fold)
-    baseline = found["baselines"].get("site")
-    # The baseline is blind, and so is the model, when test sites never occur in training.
-    sites_shared = baseline is not None and baseline["macro_auc"]["value"] != 0.5
-    if sites_shared:
+    baseline, explained = found["baselines"].get("site"), False
+    # Where test sites never occur in training the baseline is blind to them, and so is the model.
+    if baseline and (baseline["macro_auc"]["low"] or 0) > 0.5:
         effect["site_alone"] = baseline["macro_auc"]
-    explained = (
-        sites_shared
-        and effect["site_predicts_label"]
-        and bool(found["chance"]["better_than_chance"])
-        and explained_by_site(found["chance"], within, baseline["model_minus_baseline"]["macro_auc"])
-    )
-    return effect | {"sites_shared": sites_shared, "within_sites": within, "explained_by_site": explained}
+        explained = effect["site_predicts_label"] and explained_by_site(found["chance"], within, baseline)
+    return effect | {"within_sites": within, "explained_by_site": explained}

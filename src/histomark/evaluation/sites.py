@@ -10,7 +10,8 @@ from histomark.evaluation.chance import against_chance
 from histomark.evaluation.metrics import macro_auc
 
 _FOLDS = 5
-_KEPT = 0.8  # a model that keeps this much of its lead over chance inside sites does not lean on them
+# Shares of a model's lead over chance: what the site must match, and what must be kept inside sites.
+_MATCHED, _KEPT = 0.5, 0.8
 
 
 def site_strength(
@@ -31,10 +32,15 @@ def site_strength(
 
 
 def explained_by_site(
-    overall: dict[str, Any], within_sites: dict[str, Any], lead_over_site: dict[str, Any]
+    overall: dict[str, Any], within_sites: dict[str, Any], baseline: dict[str, Any]
 ) -> bool:
-    """Whether a model that beats chance, where the site does too, has shown nothing that the site lacks."""
-    whole, inside = overall["macro_auc"]["value"], within_sites["macro_auc"]["value"]
-    if inside is not None and inside - 0.5 >= _KEPT * (whole - 0.5):
+    """Whether a model that beats chance has shown little that the site baseline lacks."""
+    if not overall["better_than_chance"]:
         return False
-    return not (within_sites["better_than_chance"] and lead_over_site["low"] > 0)
+    model, inside, site = (
+        (one["macro_auc"]["value"] or 0.5) - 0.5 for one in (overall, within_sites, baseline)
+    )
+    beats_site = baseline["model_minus_baseline"]["macro_auc"]["low"] > 0
+    if beats_site and within_sites["better_than_chance"]:
+        return False
+    return bool(site >= _MATCHED * model and inside < _KEPT * model)

@@ -17,7 +17,7 @@ from histomark.report.results import Results, TrainingCurves
 from histomark.task.task import Task
 
 MOST_LINES = 12
-MOST_SITES = 20
+MOST_SITES, FEWEST_AT_SITE = 20, 10
 _MOST_POINTS = 300
 
 
@@ -48,14 +48,14 @@ def roc(predictions: Predictions, by_class: Mapping[str, Any]) -> Figure:
     drawing.diagonal(axes)
     task, probabilities = predictions.task, predictions.probabilities[predictions.scored]
     lines = {
-        f"{short(name)}  {by_class[name]['auc']['value']:.2f}": drawing.roc_line(
+        f"{short(name)} ({by_class[name]['auc']['value']:.2f})": drawing.roc_line(
             axes, probabilities[:, index], predictions.truth == index, color=colour
         )
         for index, (name, colour) in enumerate(zip(task.classes, class_colours(task), strict=True))
         if by_class[name]["auc"]["value"] is not None
     }
     if len(lines) <= MOST_LINES:
-        axes.legend(lines.values(), lines, loc="lower right", title="Class and AUC", alignment="left")
+        axes.legend(lines.values(), lines, loc="lower right", title="Class (AUC)", alignment="left")
     return figure
 
 
@@ -129,12 +129,16 @@ def sites(by_site: Mapping[str, Any], overall: float | None, task: Task) -> Figu
     mix.set(xlim=(0, 1), ylim=(len(rows) - 0.4, -0.6), xlabel="Share of the site's cases")
     mix.tick_params(axis="y", length=0)
     mix.spines["left"].set_visible(False)
-    drawing.forest(aucs, [site["macro_auc"] for site in largest.values()], None)
+    drawing.forest(
+        aucs,
+        [site["macro_auc"] if site["cases"] >= FEWEST_AT_SITE else {} for site in largest.values()],
+        None,
+    )
     aucs.axvline(0.5, color=FAINT, linestyle="--", linewidth=1, zorder=0)
     if overall is not None:
         aucs.axvline(overall, color=GREY, linewidth=0.8, zorder=0)
     aucs.set(xlim=(-0.02, 1.02), xlabel="Macro AUC within the site")
-    _class_legend(figure, bars, task.classes)
+    class_legend(figure, bars, task.classes)
     return figure
 
 
@@ -163,11 +167,11 @@ def pseudo_labels(curves: TrainingCurves, task: Task) -> Figure:
         axes.xaxis.set_major_locator(MaxNLocator(3, integer=True))
         axes.margins(x=0)
     grid[0].set_ylabel("Share of tiles")
-    _class_legend(figure, areas, task.tissue_names)
+    class_legend(figure, areas, task.tissue_names)
     return figure
 
 
-def _class_legend(figure: Figure, marks: Sequence[Any], names: Sequence[str]) -> None:
+def class_legend(figure: Figure, marks: Sequence[Any], names: Sequence[str]) -> None:
     if len(names) <= MOST_LINES:
         figure.legend(marks, [short(name) for name in names], loc="outside upper left", ncols=6)
 

@@ -94,7 +94,9 @@ def roc_line(axes: Axes, scores: np.ndarray, positive: np.ndarray, **style: Any)
 
 def forest(axes: Axes, estimates: Sequence[Mapping[str, Any]], names: Sequence[str] | None) -> None:
     """A dot and its interval on each row, the first on top."""
-    value, low, high = np.array([[one[key] for one in estimates] for key in ("value", "low", "high")], float)
+    value, low, high = np.array(
+        [[one.get(key) for one in estimates] for key in ("value", "low", "high")], float
+    )
     rows = np.arange(len(estimates))
     axes.hlines(rows, low, high, color=ACCENT, linewidth=1.2, alpha=0.6)
     axes.plot(value, rows, "o", color=ACCENT, markersize=4.5)

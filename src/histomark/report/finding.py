@@ -99,10 +99,10 @@ def _site(results: Results, metrics: Metrics) -> Iterator[str]:
     effect = metrics["site_effect"]
     if effect is None:
         return
-    alone = with_interval(effect["site_alone"])
     if not effect["site_predicts_label"]:
-        yield f"The site alone, with no image, gives AUC {alone}: no clear site effect."
+        yield "No site effect was found: the site alone does not clearly predict the label."
         return
+    alone = with_interval(effect["site_alone"])
     yield f"There is a site effect: the site alone, with no image, predicts the label with AUC {alone}."
     within = effect["within_sites"]["macro_auc"]
     if metrics["audit"] and metrics["audit"]["sites_held_out"]:
@@ -129,8 +129,9 @@ def _rivals(results: Results, metrics: Metrics) -> Iterator[str]:
 def _label_sets(results: Results, metrics: Metrics) -> Iterator[str]:
     aim = results.predictions.coverage
     yield (
-        f"Label sets name {metrics['set_size']['value']:.1f} of the {len(metrics['classes'])} classes on average, "
-        f"and hold the true one in {metrics['coverage']['value']:.0%} of cases (the aim is {aim:.0%})."
+        f"Label sets name {metrics['set_size']['value']:.1f} of the {len(metrics['classes'])} classes on "
+        f"average, and hold the true one in {metrics['coverage']['value']:.0%} of cases "
+        f"(the aim is {aim:.0%})."
     )
     if metrics["coverage"]["high"] < aim:
         yield "That falls short: these cases are harder than those the model was calibrated on."

@@ -11,7 +11,7 @@ import pandas as pd
 from histomark.errors import HistomarkError
 from histomark.report.maps import backdrop, tile_crop, to_jpeg
 from histomark.report.results import Results, SlideFacts
-from histomark.report.tiles import has_places, has_tissue, most_attended, read_tiles, tiles_path
+from histomark.report.tiles import BOX, has_places, has_tissue, most_attended, read_tiles, tiles_path
 from histomark.slides.slide import Slide, open_slide
 
 # These bound the page's size, whatever the cohort's.
@@ -106,6 +106,8 @@ def _typical_tiles(out: Path, results: Results, name: str, rows: np.ndarray) -> 
             best = best.sort_values(f"p_{name}", ascending=False, kind="stable")
         wanted = len(range(place, TILES_A_CLASS, len(rows)))
         with slide_if_at_hand(results.slides[slide_name]) as slide:
-            for x, y, size in best[["x", "y", "size"]].to_numpy()[:wanted] if slide else ():
+            if slide is None:
+                continue
+            for x, y, size in best[BOX].to_numpy()[:wanted]:
                 crops.append((slide_name, to_jpeg(tile_crop(slide, x, y, size, TILE_SIDE), 85)))
     return crops

@@ -19,7 +19,7 @@ _DESIGNS = {
 
 
 def versions() -> dict[str, str]:
-    found = {}
+    found: dict[str, str] = {}
     for name in _PACKAGES:
         for distribution in metadata.distributions(name=name):
             found.setdefault(name, distribution.version)
@@ -55,7 +55,7 @@ def describe_cohort(results: Results) -> str:
 
 def _model(recipe: Recipe) -> Iterator[str]:
     if recipe.tile_px and recipe.mpp:
-        yield f"Tissue was cut into tiles of {recipe.tile_px} pixels at {recipe.mpp:g} \N{MICRO SIGN}m per pixel."
+        yield f"Tissue was cut into {recipe.tile_px} px tiles at {recipe.mpp:g} \N{MICRO SIGN}m/px."
     if recipe.encoder:
         yield f"Tiles were encoded with {recipe.encoder}."
     else:
@@ -73,7 +73,8 @@ def _model(recipe: Recipe) -> Iterator[str]:
 def describe_evaluation(results: Results) -> Iterator[str]:
     predictions = results.predictions
     if results.plan:
-        yield f"Performance was measured by {_DESIGNS[results.plan.kind].format(folds=len(results.plan.folds))}."
+        design = _DESIGNS[results.plan.kind].format(folds=len(results.plan.folds))
+        yield f"Performance was measured by {design}."
     else:
         yield "The saved model was applied unchanged, averaging over its folds."
     yield (
@@ -82,8 +83,8 @@ def describe_evaluation(results: Results) -> Iterator[str]:
     )
     if len(predictions.scored):
         yield (
-            f"Metrics were computed on the {count(len(predictions.scored), 'unseen case')} with a label of one "
-            "class; AUC is the unweighted mean of each class against the rest. Intervals are 95% percentile "
-            f"intervals from {RESAMPLES:,} resamples of patients, and differences are paired."
+            f"Metrics were computed on the {count(len(predictions.scored), 'unseen case')} with a label of "
+            "one class; AUC is the unweighted mean of each class against the rest. Intervals are 95% "
+            f"percentile intervals from {RESAMPLES:,} resamples of patients, and differences are paired."
         )
     yield f"Software: {series([f'{name} {version}' for name, version in versions().items()])}."

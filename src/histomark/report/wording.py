@@ -25,11 +25,13 @@ BASELINES = {
 
 
 def number(value: float | None, style: str = ".2f") -> str:
-    return "\N{EN DASH}" if value is None else format(value, style).replace("-", "\N{MINUS SIGN}")
+    if value is None:
+        return "\N{EN DASH}"
+    return format(value, style.replace(".", "z.")).replace("-", "\N{MINUS SIGN}")  # z: no "-0.00"
 
 
 def interval(estimate: Mapping[str, Any], style: str = ".2f") -> str:
-    if estimate["low"] is None:
+    if estimate["low"] == estimate["high"]:
         return ""
     return f"{number(estimate['low'], style)} to {number(estimate['high'], style)}"
 

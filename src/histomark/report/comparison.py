@@ -1,0 +1,151 @@
+"""Encoders, methods and heads side by side, on the same cases and folds (PLCC, Tables IV to VI)."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from histomark.errors import HistomarkError
+from histomark.evaluation.audit import audit_split
+from histomark.evaluation.evaluate import Scorer, differences, estimates
+from histomark.report.comparison_charts import comparison_figures
+from histomark.report.comparison_maps import RegionShares, region_shares, side_by_side
+from histomark.report.finding import Finding, cautions
+from histomark.report.flow import cohort_flow
+from histomark.report.methods import describe_cohort, describe_evaluation
+from histomark.report.page import write_page
+from histomark.report.results import Cell, Comparison
+from histomark.report.wording import METRICS, count, number, series, with_interval
+from histomark.storage import write_csv
+
+Row = dict[str, Any]
+
+_FACTORS = ("encoder", "method", "head")
+_FIRST_METRICS = ("accuracy", "macro_auc", "macro_f1")
+
+
+def write_comparison(out: Path, comparison: Comparison) -> pd.DataFrame:
+    """Write comparison.csv, the figures and the page, and return the table."""
+    results = comparison.cells[comparison.reference].results
+    audit = audit_split(results.cohort, results.plan, results.mean_features) if results.plan else None
+    scorer = Scorer(results.predictions)
+    lead = "fold_mean_auc" if audit and audit["sites_held_out"] and scorer.cross_validated else "macro_auc"
+    shares = region_shares(comparison)
+    rows = _rows(comparison, scorer, shares)
+    table = pd.DataFrame(map(_flat, rows))
+    write_csv(out / "comparison.csv", table)
+    ranked = sorted(rows, key=lambda row: -(row["metrics"][lead]["value"] or 0))
+    warnings = (line for cell in comparison.cells for line in cautions(cell.results, audit))
+    write_page(
+        out,
+        "comparison.html",
+        results,
+        figures=comparison_figures(ranked, scorer.truth, lead),
+        rows=rows,
+        lead=lead,
+        extras=list(dict.fromkeys(name for row in rows for name in row["extras"])),
+        finding=_finding(ranked, lead, len(scorer.rows)),
+        cautions=[*dict.fromkeys(warnings), *shares.notes],
+        flow=cohort_flow(results),
+        shares=shares,
+        maps=side_by_side(comparison, [row["name"] for row in rows], shares),
+        methods=" ".join([describe_cohort(results), _design(rows), *describe_evaluation(results)]),
+    )
+    return table
+
+
+def _rows(comparison: Comparison, scorer: Scorer, shares: RegionShares) -> list[Row]:
+    recipes = [
+        {factor: getattr(cell.results.recipe, factor) or "imported" for factor in _FACTORS}
+        for cell in comparison.cells
+    ]
+    varied = [factor for factor in _FACTORS if len({recipe[factor] for recipe in recipes}) > 1] or ["method"]
+    rows = []
+    for index, (cell, recipe) in enumerate(zip(comparison.cells, recipes, strict=True)):
+        probabilities = _aligned(cell, scorer)
+        draws = scorer.draws(probabilities)
+        rows.append(
+            recipe
+            | {
+                "name": " + ".join(recipe[factor] for factor in varied),
+                "cell": cell,
+                "is_reference": index == comparison.reference,
+                "probabilities": probabilities,
+                "metrics": estimates(draws),
+                "differences": differences(draws, scorer.own_draws),
+                "chance": scorer.chance(probabilities),
+                "extras": {**cell.extras, **shares.columns(index)},
+            }
+        )
+    return rows
+
+
+def _aligned(cell: Cell, scorer: Scorer) -> np.ndarray:
+    """The cell's probabilities for the reference's scored cases, in their order."""
+    predictions = cell.results.predictions
+    row = {case.name: index for index, case in enumerate(predictions.cases)}
+    if row.keys() != {case.name for case in scorer.predictions.cases}:
+        raise HistomarkError(
+            f"{cell.folder} predicts other cases than the reference does, so the two cannot be paired. "
+            "Its slides.csv says which slides it skipped; compare again without them."
+        )
+    return predictions.probabilities[[row[scorer.predictions.cases[index].name] for index in scorer.rows]]
+
+
+def _flat(row: Row) -> Row:
+    names = dict.fromkeys([*_FIRST_METRICS, *row["metrics"]])
+    flat = {factor: row[factor] for factor in _FACTORS} | {
+        name: row["metrics"][name]["value"] for name in names
+    }
+    flat |= row["extras"] | {"reference": row["is_reference"]}
+    for name in names:
+        flat |= {f"{name}_{end}": row["metrics"][name][end] for end in ("low", "high")}
+        gap = row["differences"][name]
+        flat |= {
+            f"{name}_diff": gap["value"],
+            f"{name}_diff_low": gap["low"],
+            f"{name}_diff_high": gap["high"],
+        }
+    return flat
+
+
+def _finding(ranked: Sequence[Row], lead: str, cases: int) -> Finding:
+    best, reference = ranked[0], next(row for row in ranked if row["is_reference"])
+    sentences = [
+        f"{count(len(ranked), 'model')} learnt from the same folds and met the same "
+        f"{count(cases, 'held-out case')}. {METRICS[lead]} runs from "
+        f"{number(ranked[-1]['metrics'][lead]['value'])} to {with_interval(best['metrics'][lead])}; "
+        "0.50 is chance."
+    ]
+    if len(ranked) > 1:
+        sentences.append(_against_reference(ranked, reference, lead))
+        sentences.append(
+            "The best of several is flattered by having been chosen, and the intervals allow neither for "
+            "that nor for the luck of training. Confirm it on another cohort."
+        )
+    if not any(row["chance"]["better_than_chance"] for row in ranked):
+        return Finding("Every model is no better than chance", tuple(sentences), "warning")
+    tied = sum(row["metrics"][lead]["value"] == best["metrics"][lead]["value"] for row in ranked) - 1
+    title = f"The highest AUC is that of {best['name']}" + (f" and {count(tied, 'other')}" if tied else "")
+    return Finding(title, tuple(sentences))
+
+
+def _against_reference(ranked: Sequence[Row], reference: Row, lead: str) -> str:
+    gaps: Mapping[str, Any] = {row["name"]: row["differences"][lead] for row in ranked}
+    sides = {
+        "ahead of": [name for name, gap in gaps.items() if (gap["low"] or 0) > 0],
+        "behind": [name for name, gap in gaps.items() if (gap["high"] or 0) < 0],
+    }
+    clear = [f"Clearly {side} it: {series(names)}." for side, names in sides.items() if names]
+    return " ".join([f"The reference is {reference['name']}.", *(clear or ["None clearly differs from it."])])
+
+
+def _design(rows: Sequence[Row]) -> str:
+    tried = (
+        f"{factor}{'s' * (len(names) > 1)} {series(names)}"
+        for factor in _FACTORS
+        for names in [list(dict.fromkeys(row[factor] for row in rows))]
+    )
+    return f"Models were trained on identical folds with the {'; the '.join(tried)}."

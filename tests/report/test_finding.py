@@ -1,0 +1,52 @@
+from dataclasses import replace
+
+import pytest
+from report.studies import make_study, site_study
+
+from histomark.report.finding import cautions, finding
+from histomark.report.results import Recipe
+from histomark.report.write import measure, write_results
+
+
+def said(results):
+    found = finding(results, measure(results))
+    return " ".join([found.title, *found.sentences])
+
+
+def test_no_signal_is_called_so_and_a_strong_one_is_not():
+    assert "no better than chance" in said(make_study(0))
+    assert said(make_study(3)).startswith("The model tells the classes apart well")
+
+
+def test_the_site_effect_is_stated_whichever_way_the_folds_go():
+    assert "explained by site" in said(site_study(0))
+    real = said(site_study(1))
+    assert "There is a site effect" in real and "explained by site" not in real
+    held_out = said(site_study(1, by="site"))
+    assert all(
+        words in held_out for words in ("There is a site effect", "mean over folds", "Sites were held out")
+    )
+
+
+def test_site_folds_lead_with_the_mean_over_folds_and_draw_the_sites(tmp_path):
+    assert write_results(tmp_path, site_study(1, by="site", count=72))["lead_metric"] == "fold_mean_auc"
+    assert "H5 (12)" in (tmp_path / "figures" / "sites.svg").read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize(
+    ("patient", "pathology", "tcga", "expected"),
+    [
+        ("TCGA-A1-0001", False, False, ["seen no pathology"]),
+        ("TCGA-A1-0001", True, True, ["was pretrained on TCGA"]),
+        ("TCGA-A1-0001", None, None, ["is not recorded"]),
+        ("P0", True, True, []),
+    ],
+)
+def test_what_the_encoder_has_seen_is_said(patient, pathology, tcga, expected):
+    recipe = Recipe("net", "plcc", "clam", encoder_saw_pathology=pathology, encoder_saw_tcga=tcga)
+    results = make_study(1, recipe=recipe)
+    cases = (replace(results.cohort.cases[0], patient=patient), *results.cohort.cases[1:])
+    text = " ".join(cautions(replace(results, cohort=replace(results.cohort, cases=cases)), None))
+    assert [
+        words for words in ("seen no pathology", "was pretrained on TCGA", "is not recorded") if words in text
+    ] == expected
