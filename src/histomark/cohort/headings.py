@@ -5,13 +5,14 @@ import unicodedata
 from functools import lru_cache
 
 _ID = "(id|ids|identifier|barcode|no|nr|num|number|code|name)?"
+_PATIENT = "(patient(s|e|en)?|pa[cz]iente|pat|pt|subject|participant|donor|person)"
 _FILE = "(file|filename|path|filepath)"
 
 # For each role: the names that mean it, then those that do only when none of the former is there.
 _USUAL = {
     "patient": (
-        f"(bcr|anon|study)?(patients?|pat|pt|subject|participant|donor|person){_ID}|pid|mrn|(case)?submitterid",
-        f"case{_ID}|(bcr)?patientuuid|(study|record)?id",
+        f"(bcr|anon|study|id)?{_PATIENT}{_ID}|pid|mrn|(case)?submitterid",
+        f"case{_ID}|.*patient.*(id|nr|no|number|code|key|pseudonym)|pseudonym|(study|record)?id",
     ),
     "slide": (
         f"(slides?|wsi|image|scan|svs)({_ID}|{_FILE})|{_FILE}",
@@ -37,7 +38,7 @@ def compact(heading: str) -> str:
 @lru_cache(maxsize=65536)
 def roles_of(heading: str) -> dict[str, int]:
     """The roles that a heading may have: 0 for a sure name, 1 for a likely one. Units in brackets aside."""
-    name = compact(re.sub(r"[(\[].*", "", heading))
+    name = compact(re.sub(r"[(\[].*", "", heading[:100]))
     return {
         role: tier for role, tiers in _USUAL.items() for tier in (1, 0) if re.fullmatch(tiers[tier], name)
     }

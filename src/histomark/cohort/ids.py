@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from decimal import Decimal
 from typing import TypeVar
 
+from histomark.task.spelling import TYPOGRAPHY
+
 Item = TypeVar("Item", bound=Hashable)
 
 MAX_COMPARED = 5000  # ids searched for a slip of one character
@@ -64,7 +66,9 @@ def composed(name: str) -> str:
 
 
 def folded(name: str) -> str:
-    return " ".join(composed(name).casefold().split())
+    """An id whatever its case and spacing, and whatever a word processor made of its dashes."""
+    plain = name if name.isascii() else unicodedata.normalize("NFKC", name).translate(TYPOGRAPHY)
+    return " ".join(plain.casefold().split())
 
 
 def as_number(name: str) -> Decimal | None:
@@ -101,6 +105,11 @@ def prefixes(name: str) -> list[str]:
     return [name[: gap.start()] for gap in re.finditer(r"[-_ (,]+|\.(?!\d)", name) if gap.start()][::-1]
 
 
+def skeleton(name: str) -> tuple[str, ...]:
+    """An id's runs of letters and of digits, without punctuation or leading zeros: P-007 is (p, 7)."""
+    return tuple(run.lstrip("0") or "0" for run in re.findall(r"\d+|[^\W\d_]+", folded(name)))
+
+
 def near_misses(ids: Iterable[str], others: Iterable[str]) -> dict[str, str]:
     """For each id, another that differs only in punctuation, in zeros or by one slip. Only for hints."""
     if not (ids := sorted(set(ids))) or not (others := sorted(set(others))):
@@ -108,7 +117,7 @@ def near_misses(ids: Iterable[str], others: Iterable[str]) -> dict[str, str]:
     with_slips = len(ids) + len(others) <= MAX_COMPARED
 
     def forms(name: str) -> Iterator[str]:
-        bare = "".join(run.lstrip("0") or "0" for run in re.findall(r"\d+|[^\W\d_]+", folded(stem(name))))
+        bare = "".join(skeleton(stem(name)))
         yield bare
         if with_slips and 4 <= len(bare) <= 100:
             yield from (bare[:gap] + bare[gap + 1 :] for gap in range(len(bare)))

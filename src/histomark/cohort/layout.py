@@ -125,7 +125,7 @@ def unmatched(layout: Layout, inventory: Inventory) -> tuple[list[Skipped], list
         raise HistomarkError(
             f"No {role} of {table.name} ({listing(filter(None, cells), 3)}) matches a file "
             f"({listing(files, 3)}). Name the files in a slide column, choose another with --slide-column "
-            "or --patient-column, or give a --slide-table."
+            "or --patient-column (--slide-column none goes by patient), or give a --slide-table."
         )
     return [
         Skipped(cell or row.cell(layout.roles["patient"]) or row.place, reason(cell, row.place))

@@ -16,17 +16,17 @@ Matches = list[list[int]]  # for each row, the sources that it names
 def match_slides(cells: Sequence[str], patients: Sequence[str], sources: Sequence[Source]) -> Matches:
     """A cell names one file, with or without its ending and folders; a short barcode may name several."""
     paths = [re.split(r"[/\\]+", cell.rstrip("/\\")) for cell in cells]
-    # Features of slides in nested folders are named folder__slide.
-    spellings = [(stem(path[-1]), *([stem("__".join(path[-2:]))] if path[1:] else [])) for path in paths]
+    spellings = [_spellings(path, patient) for path, patient in zip(paths, patients, strict=True)]
     targets = [
         (name, index)
         for index, source in enumerate(sources)
         for name in {source.name, stem(source.path.name)}
     ]
-    found = match_ids((name for names in spellings for name in names), targets)
+    found = match_ids((names[0] for names in spellings), targets)
+    found |= match_ids((name for names in spellings if names[0] not in found for name in names[1:]), targets)
     namesakes = defaultdict(list)
     for row, names in enumerate(spellings):
-        if name := next((name for name in reversed(names) if name in found), None):
+        if name := next((name for name in names if name in found), None):
             namesakes[name].append(row)
     matches: Matches = [[] for _ in cells]
     for name, rows in namesakes.items():
@@ -39,6 +39,13 @@ def match_slides(cells: Sequence[str], patients: Sequence[str], sources: Sequenc
             matches[row] = file
     _match_barcodes([path[-1] for path in paths], sources, matches)
     return matches
+
+
+def _spellings(path: list[str], patient: str) -> list[str]:
+    """The file's own name, then those that the features of namesakes in folders get: folder__slide."""
+    *folders, name = path if path[1:] else [patient, *path]
+    name = stem(name)
+    return [name, *("__".join([*folders[start:], name]) for start in range(len(folders)))]
 
 
 def _tell_apart(

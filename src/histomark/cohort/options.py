@@ -32,6 +32,9 @@ class TableOptions:
     splits: Path | None = None  # one of CLAM's splits_k.csv or splits_k_bool.csv
 
     def __post_init__(self) -> None:
+        for field in ("label_columns", "missing", "covariates"):
+            given = getattr(self, field)
+            object.__setattr__(self, field, (given,) if isinstance(given, str) else tuple(given))
         if self.merge not in get_args(Merge):
             raise HistomarkError(
                 f"Labels cannot be merged by {self.merge!r}. Give --merge auto, union or first."

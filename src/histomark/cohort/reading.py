@@ -53,7 +53,7 @@ def read_new_cohort(
         options = replace(options, split_column=IGNORED, fold_column=IGNORED)
         layout = lay_out(Path(labels), sources, options, task)
         rows, files = unmatched(layout, inventory)
-        reader = replace(task, missing=task.missing + tuple(options.missing))
+        reader = replace(task, missing=task.missing + options.missing)
         entries, notes = label_entries(
             read_entries(layout, sources), layout, reader, options.merge, strict=False
         )
@@ -120,7 +120,7 @@ def _study_task(
             notes.append(
                 f"These are classes of --task {name}, which also knows the tissue that each may hold."
             )
-    return replace(task, missing=task.missing + tuple(options.missing))
+    return replace(task, missing=task.missing + options.missing)
 
 
 def _usable(entries: Sequence[Entry], options: TableOptions) -> tuple[list[Entry], list[Skipped]]:

@@ -1,10 +1,10 @@
 """The cells of the rows that name a file, read as patients, sites, resolutions and covariates."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 
 from histomark.cohort.entries import Entry, grouped, one_spelling
-from histomark.cohort.ids import Barcode, as_number, is_rounded, stem
+from histomark.cohort.ids import Barcode, folded, is_rounded, prefixes, skeleton, stem
 from histomark.cohort.layout import Layout
 from histomark.cohort.matching import barcode_of
 from histomark.cohort.tables import Row
@@ -92,28 +92,27 @@ def _patient(cell: str, source: Source, code: Barcode | None, row: Row, has_colu
 def _check_patients(entries: Sequence[Entry]) -> None:
     """Stop where one person may go by two ids, since those could land on both sides of a split."""
 
-    def person(entry: Entry) -> object:
-        if code := barcode_of(entry.source):
-            return code.patient
-        is_named_so = entry.patient in (stem(entry.source.path.name), entry.source.path.parent.name)
-        return (
-            int(as_number(entry.patient) or 0)
-            if entry.patient.isdecimal() and not is_named_so
-            else entry.patient
-        )
+    def person(entry: Entry) -> Hashable:
+        code = barcode_of(entry.source)
+        return code.patient if code else skeleton(entry.patient)
 
-    for group in grouped(entries, person):
-        if len(places := {entry.patient: entry.place for entry in group}) > 1:
+    def is_named_so(entry: Entry) -> bool:
+        name = stem(entry.source.path.name)
+        return entry.patient in (entry.source.name, name, *prefixes(name), entry.source.path.parent.name)
+
+    for group in grouped((entry for entry in entries if entry.patient), person):
+        places = {entry.patient: entry.place for entry in group}
+        if len(places) > 1 and not all(map(is_named_so, group)):
             raise HistomarkError(
-                f"The patients {listing(f'{name} ({place})' for name, place in places.items())} "
-                "look like one person. Give each person one id, which differs from others by more than zeros."
+                f"The patients {listing(f'{name} ({place})' for name, place in places.items())} look like "
+                "one person. Give each person one id, which differs by more than zeros and punctuation."
             )
 
 
 def _resolution(cell: str, row: Row) -> float | None:
     if not cell:
         return None
-    found = _RESOLUTION.fullmatch(cell)
+    found = _RESOLUTION.fullmatch(folded(cell))
     mpp = float(found[1].replace(",", ".")) if found else 0.0
     if not mpp:
         raise HistomarkError(

@@ -8,7 +8,8 @@ from functools import lru_cache
 
 MAX_LABEL_CHARS = 200
 
-_DASHES = str.maketrans(dict.fromkeys("\u2010\u2011\u2012\u2013\u2014\u2212", "-"))
+TYPOGRAPHY = str.maketrans("\u2010\u2011\u2012\u2013\u2014\u2212\u2018\u2019", "------''")
+
 _WHOLE_NUMBER = re.compile(r"(\d+)[.,]0+")
 # A final hyphen is a sign (ER-) and one between grades is a range (0-1+), so both stay.
 _JOINERS = re.compile(r"[\s_]+|(?<=[^\W\d])-(?=\w)|(?<=\w)-(?=[^\W\d])")
@@ -20,7 +21,7 @@ _GAPS = re.compile(r"[\s(:]+")
 @lru_cache(maxsize=4096)
 def spelling(text: str) -> str:
     """What is left of a label once case, spacing and a spreadsheet's `.0` are set aside."""
-    plain = unicodedata.normalize("NFKC", text).translate(_DASHES).casefold().strip()
+    plain = unicodedata.normalize("NFKC", text).translate(TYPOGRAPHY).casefold().strip()
     number = _WHOLE_NUMBER.fullmatch(plain)
     return number[1] if number else _JOINERS.sub("", plain)
 
@@ -51,7 +52,7 @@ class Vocabulary:
     def read(self, text: str) -> frozenset[str]:
         if len(text) > MAX_LABEL_CHARS:
             return frozenset()
-        text = text.translate(_DASHES)
+        text = unicodedata.normalize("NFKC", text).translate(TYPOGRAPHY)
         return self._phrase(text) or self._alternatives(text) or self._range(text)
 
     def _alternatives(self, text: str) -> frozenset[str]:
@@ -68,7 +69,7 @@ class Vocabulary:
         if len(ends) != 2 or not all(ends):
             return frozenset()
         steps = [step for step, name in enumerate(self.scale) if name in ends[0] | ends[1]]
-        return frozenset(self.scale[steps[0] : steps[-1] + 1] if steps else ())
+        return ends[0].union(ends[1], self.scale[steps[0] : steps[-1]]) if steps else frozenset()
 
     def _phrase(self, text: str) -> frozenset[str]:
         """One term, or two that narrow one another, as in `Positive (3+)`."""
