@@ -77,7 +77,7 @@ def test_the_position_encoder_is_the_input_plus_three_convolutions():
 
 @pytest.mark.parametrize(("tiles", "rows"), [(1, [0]), (2, [0, 1, 0, 1]), (7, [0, 1, 2, 3, 4, 5, 6, 0, 1])])
 def test_a_bag_is_squared_with_its_first_tiles(tiles, rows):
-    assert transmil.squared(torch.arange(tiles)).tolist() == rows
+    assert transmil.squared(torch.tensor([-1]), torch.arange(tiles)).tolist() == [-1, *rows]
 
 
 def test_a_bag_gets_the_same_answer_alone_and_in_a_batch():

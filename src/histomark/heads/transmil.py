@@ -53,6 +53,8 @@ def filter_along(values: Tensor, taps: Tensor) -> Tensor:
     """Filter (bags, heads, n, dim) along n with each head's own taps, (heads, 2 REACH + 1)."""
     count = values.shape[2]
     if count > 8 * REACH:
+        # Channels last is the layout that the convolution works in, which spares a slide two more copies.
+        values = values.contiguous(memory_format=torch.channels_last)
         return functional.conv2d(values, taps[:, None, :, None], padding=(REACH, 0), groups=len(taps))
     # On a short bag a banded matrix does the same, and trains several times faster.
     band = functional.pad(taps, (count, count))[:, REACH + 1 : REACH + 2 * count].unfold(1, count, 1)
@@ -73,13 +75,16 @@ class SelfAttention(nn.Module):
         self.merge = nn.Sequential(nn.Linear(inner, width), nn.Dropout(0.1))
 
     def forward(self, tokens: Tensor) -> Tensor:
+        return tokens + self.merge(self._mix(tokens).transpose(1, 2).flatten(2))
+
+    def _mix(self, tokens: Tensor) -> Tensor:
         projected = self.project(self.norm(tokens)).unflatten(2, (3 * HEADS, -1)).transpose(1, 2)
         queries, keys, values = projected.chunk(3, dim=1)
         if tokens.shape[1] <= EXACT_UP_TO * self.landmarks:
             mixed = functional.scaled_dot_product_attention(queries, keys, values)
         else:
             mixed = nystrom_attention(queries, keys, values, self.landmarks)
-        return tokens + self.merge((mixed + filter_along(values, self.taps)).transpose(1, 2).flatten(2))
+        return mixed + filter_along(values, self.taps)
 
     def class_logits(self, normed: Tensor) -> Tensor:
         """Logits (bags, heads, n) of the first token's attention, without forming any token's key."""
@@ -116,10 +121,13 @@ class PositionEncoder(nn.Module):
         return torch.cat([tokens[:, :1], grid.flatten(2).mT], dim=1)
 
 
-def squared(bag: Tensor) -> Tensor:
-    """The bag (n, width) with its first tiles repeated, to fill the smallest square that holds it."""
-    side = math.isqrt(len(bag) - 1) + 1
-    return torch.cat([bag, bag[: side * side - len(bag)]])
+def square_size(tiles: int) -> int:
+    return (math.isqrt(tiles - 1) + 1) ** 2
+
+
+def squared(first: Tensor, bag: Tensor) -> Tensor:
+    """The class token (1, width), the bag, and its first tiles again to fill the smallest square."""
+    return torch.cat([first, bag, bag[: square_size(len(bag)) - len(bag)]])
 
 
 class TransMIL(Head):
@@ -130,21 +138,20 @@ class TransMIL(Head):
 
     def __init__(self, dim: int, classes: int, recipe: Recipe) -> None:
         super().__init__(dim, classes, recipe)
-        self.token = nn.Parameter(torch.randn(1, 1, recipe.width))
+        self.token = nn.Parameter(torch.randn(1, recipe.width))
         self.first = SelfAttention(recipe.width)
         self.position = PositionEncoder(recipe.width)
         self.second = SelfAttention(recipe.width)
         self.classifier = nn.Sequential(nn.LayerNorm(recipe.width), nn.Linear(recipe.width, classes))
 
     def pool(self, hidden: Tensor, layout: Layout) -> Pooled:
-        squares = [squared(bag) for bag in layout.split(hidden)]
+        bags = layout.split(hidden)
         same_size = defaultdict(list)
-        for number, square in enumerate(squares):
-            same_size[len(square)].append(number)
+        for number, bag in enumerate(bags):
+            same_size[square_size(len(bag))].append(number)
         vectors, attention = {}, {}
         for numbers in same_size.values():
-            tiles = torch.stack([squares[number] for number in numbers])
-            tokens = torch.cat([self.token.expand(len(numbers), -1, -1), tiles], dim=1)
+            tokens = torch.stack([squared(self.token, bags[number]) for number in numbers])
             outputs = self.second.class_token(self.position(self.first(tokens)))
             with torch.no_grad():
                 logits = self.first.class_logits(self.first.norm(tokens))

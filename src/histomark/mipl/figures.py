@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from histomark.heads.shallow.names import EMBEDDING_HEADS
-from histomark.report.palette import distinct_colours
+from histomark.report.drawing import ACCENT, FAINT, FULL, INK, as_svg, panels
 from histomark.storage import atomic_path, remove
 
 ABLATION = {
@@ -16,7 +16,6 @@ ABLATION = {
     "demipl-pr": "-PR: label weights without momentum",
     "demipl-av": "-AV: label weights left uniform",
 }
-PANELS_IN_A_ROW = 4
 
 
 def write_figures(folder: Path, heads: dict[str, Any]) -> None:
@@ -33,46 +32,32 @@ def write_figures(folder: Path, heads: dict[str, Any]) -> None:
             remove(folder / f"{name}.svg")
         else:
             with atomic_path(folder / f"{name}.svg") as partial:
-                figure.savefig(partial, format="svg")
+                partial.write_bytes(figure)
 
 
+@as_svg
 def accuracy_chart(heads: dict[str, Any]) -> Figure:
-    figure = Figure(figsize=(7, 1 + 0.36 * len(heads)), layout="constrained")
+    figure = Figure((FULL, 0.8 + 0.34 * len(heads)))
     axes = figure.subplots()
-    dark, _, _, _, light = distinct_colours(5)
     for row, head in enumerate(heads.values()):
         mean, deviation = head["accuracy"]["value"], head["accuracy"]["std"]
         splits = [split["accuracy"] for split in head["splits"]]
-        axes.barh(row, mean, height=0.66, xerr=deviation, color=light, capsize=4)
-        axes.plot(splits, np.full(len(splits), row), ".", color=dark, clip_on=False)
+        axes.barh(row, mean, height=0.66, xerr=deviation, color=FAINT, ecolor=INK, capsize=4)
+        axes.plot(splits, np.full(len(splits), row), ".", color=ACCENT, clip_on=False)
         axes.text(1.02, row, f"{mean:.3f}", va="center")
     axes.set_yticks(range(len(heads)), list(heads))
-    axes.set(
-        xlim=(0, 1), ylim=(len(heads) - 0.5, -0.5), xlabel="Test accuracy: mean, deviation and each split"
-    )
-    axes.spines[["top", "right"]].set_visible(False)
+    axes.set(xlim=(0, 1), ylim=(len(heads) - 0.5, -0.5))
+    axes.set_xlabel("Test accuracy: the mean, its deviation, and a dot for each split")
     return figure
 
 
+@as_svg
 def attention_histograms(heads: dict[str, Any]) -> Figure:
-    columns, rows = min(len(heads), PANELS_IN_A_ROW), -(-len(heads) // PANELS_IN_A_ROW)
-    figure = Figure(figsize=(2 + 2.2 * columns, 0.6 + 2.2 * rows), layout="constrained")
-    panels = figure.subplots(rows, columns, sharey=True, squeeze=False).ravel()
-    for axes, (name, head) in zip(panels, heads.items(), strict=False):
+    figure, grid = panels(len(heads), most_columns=4, height=2.6)
+    for axes, (name, head) in zip(grid, heads.items(), strict=True):
         counts = np.array(head["attention_counts"])
         edges = np.linspace(0, 1, len(counts) + 1)
-        axes.bar(
-            edges[:-1],
-            100 * counts / counts.sum(),
-            edges[1],
-            align="edge",
-            color=distinct_colours(1),
-            ec="white",
-        )
-        axes.set(title=name, xlim=(0, 1))
-        axes.spines[["top", "right"]].set_visible(False)
-    for unused in panels[len(heads) :]:
-        unused.remove()
-    figure.supxlabel("Attention, as a share of the bag's highest", fontsize="medium")
+        axes.bar(edges[:-1], 100 * counts / counts.sum(), edges[1], align="edge", color=ACCENT, ec="white")
+        axes.set(title=name, xlim=(0, 1), ylim=(0, 100), xlabel="Attention / the bag's highest")
     figure.supylabel("Test instances (%)", fontsize="medium")
     return figure

@@ -6,7 +6,7 @@ from typing import Literal
 import numpy as np
 
 from histomark.errors import HistomarkError
-from histomark.heads.stems import IMAGE_SIDE
+from histomark.heads.images import SIDE
 
 Kind = Literal["images", "vectors"]
 SAMPLE = 200  # bags, and instances of each
@@ -16,11 +16,11 @@ def bag_kind(bags: Sequence[np.ndarray], asked: str = "auto") -> Kind:
     """`images` if the instances are flat 28 x 28 pictures, or as `asked`."""
     if asked not in ("auto", "images", "vectors"):
         raise HistomarkError(f"There is no kind of bag called {asked!r}. Choose auto, images or vectors.")
-    fits = bags[0].shape[1] == IMAGE_SIDE**2
+    fits = bags[0].shape[1] == SIDE**2
     if asked == "images" and not fits:
         raise HistomarkError(
-            f"An instance has {bags[0].shape[1]} values, and a {IMAGE_SIDE} x {IMAGE_SIDE} image has "
-            f"{IMAGE_SIDE**2}. Treat these bags as vectors."
+            f"An instance has {bags[0].shape[1]} values, and a {SIDE} x {SIDE} image has "
+            f"{SIDE**2}. Treat these bags as vectors."
         )
     return (
         "images"
@@ -33,7 +33,5 @@ def _look_like_pictures(bags: Sequence[np.ndarray]) -> bool:
     """A pixel is more like those beside and below it than one half a row away, on any scale of brightness."""
     rows = np.concatenate([bag[:SAMPLE] for bag in bags[:: len(bags) // SAMPLE + 1]], dtype=np.float64)
     rows -= rows.mean(axis=0)
-    beside, below, far = (
-        np.square(rows[:, lag:] - rows[:, :-lag]).mean() for lag in (1, IMAGE_SIDE, IMAGE_SIDE // 2)
-    )
+    beside, below, far = (np.square(rows[:, lag:] - rows[:, :-lag]).mean() for lag in (1, SIDE, SIDE // 2))
     return max(beside, below) < 0.7 * far
