@@ -1,0 +1,1 @@
+"""The stages wired together: settings, run, predict, compare and the saved model."""

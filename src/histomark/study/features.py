@@ -1,0 +1,136 @@
+"""A cohort's features, whether they were imported or are extracted here."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from histomark.cohort.cases import Case, Cohort
+from histomark.errors import HistomarkError, listing
+from histomark.features.extract import extract_features
+from histomark.features.provenance import Provenance
+from histomark.features.settings import ExtractSettings, Views
+from histomark.features.store import FeatureFile, Layers
+from histomark.features.table import EncoderChoice
+from histomark.inventory import Skipped, Source
+from histomark.progress import track
+from histomark.report.results import SlideFacts
+from histomark.slides.probe import probe_slides
+from histomark.storage import fingerprint
+from histomark.study.inputs import Survey, feature_root, find_images
+from histomark.study.settings import PredictSettings, Settings
+
+_ROWS_AT_ONCE = 8192
+
+
+@dataclass(frozen=True)
+class Extractor:
+    """Encodes one input's slides, always into the same tiles."""
+
+    folder: Path
+    settings: ExtractSettings
+
+    @classmethod
+    def of(
+        cls,
+        input: Path,
+        out: Path,
+        settings: Settings | PredictSettings,
+        tile_px: int | None,
+        mpp: float | None,
+    ) -> "Extractor":
+        # Two cohorts may both have an S1.svs, so each gets a folder of its own.
+        origin = input.resolve()
+        folder = feature_root(out, settings) / f"{origin.name}-{fingerprint(origin)[:8]}"
+        how = ExtractSettings(
+            tile_px, mpp, settings.slide_mpp, settings.regions, subfolder=True, overwrite=True
+        )
+        return cls(folder, replace(how, device=settings.device, cluster=settings.cluster))
+
+
+@dataclass(frozen=True)
+class Features:
+    files: Mapping[str, FeatureFile]
+    provenance: Provenance
+    skipped: tuple[Skipped, ...]
+    images: Mapping[str, Source]
+    extractor: Extractor | None = None  # None if imported
+
+    @classmethod
+    def imported(cls, survey: Survey, settings: Settings | PredictSettings) -> "Features":
+        assert survey.imported and survey.imported.provenance
+        images = find_images(survey.cohort, settings.slides) if settings.slides else {}
+        probes = probe_slides(list(images.values()), settings.slide_mpp)
+        files = {}
+        for name, source in survey.cohort.sources.items():
+            mpp = probes[name].mpp if name in probes else source.mpp or settings.slide_mpp
+            files[name] = survey.imported.files[name].with_slide_mpp(mpp)
+        return cls(files, survey.imported.provenance, (), images)
+
+    @classmethod
+    def extracted(
+        cls,
+        sources: Mapping[str, Source],
+        extractor: Extractor,
+        encoder: EncoderChoice,
+        views: Views | None = None,
+        views_for: Collection[str] = (),
+    ) -> "Features":
+        found = extract_features(
+            list(sources.values()), extractor.folder, encoder, extractor.settings, views, views_for
+        )
+        # A tuned encoder must be given the very tiles that this one was.
+        tiling = replace(extractor.settings, tile_px=found.provenance.tile_px, mpp=found.provenance.mpp)
+        return cls(found.files, found.provenance, found.skipped, sources, replace(extractor, settings=tiling))
+
+    def by_encoder(self, encoder: Path | None, names: Collection[str]) -> Mapping[str, FeatureFile]:
+        """The named slides' features from an encoder tuned at full depth, or if None from the frozen one."""
+        if encoder is None:
+            return self.files
+        if self.extractor is None:
+            raise HistomarkError("This model tuned its whole encoder, so it needs the slides, not features.")
+        sources = {name: self.images[name] for name in names}
+        again = Features.extracted(sources, self.extractor, EncoderChoice(str(encoder)))
+        if again.skipped:
+            reasons = listing((f"{slide.name} ({slide.reason})" for slide in again.skipped), 2)
+            raise HistomarkError(f"Slides that were read before now fail: {reasons} Run this again.")
+        return again.files
+
+    @cached_property
+    def _means(self) -> dict[str, np.ndarray]:
+        return {name: _mean(self.files[name]) for name in track(self.files, "Summarising slides")}
+
+    def slide_means(self, names: Collection[str], layers: Layers = "last") -> np.ndarray:
+        means, dim = np.stack([self._means[name] for name in names]), self.provenance.dim
+        return {"last": means[:, :dim], "early": means[:, dim:], "all": means}[layers]
+
+    def case_means(self, cases: Collection[Case], layers: Layers = "last") -> np.ndarray:
+        """(cases, width): the mean over all tiles of each case's slides."""
+        weights = ([self.files[name].tiles for name in case.slides] for case in cases)
+        means = (self.slide_means(case.slides, layers) for case in cases)
+        return np.stack(
+            [np.average(own, axis=0, weights=tiles) for own, tiles in zip(means, weights, strict=True)]
+        )
+
+    def facts(self, cohort: Cohort) -> dict[str, SlideFacts]:
+        paths = {name: source.path for name, source in self.images.items()}
+        files = {name: self.files[name] for name in cohort.sources}
+        return {name: SlideFacts(file.tiles, file.slide_mpp, paths.get(name)) for name, file in files.items()}
+
+    @property
+    def notes(self) -> list[str]:
+        """Cautions about slides, one sentence for all that share one."""
+        slides: dict[str, list[str]] = {}
+        for name, file in self.files.items():
+            for note in file.notes:
+                slides.setdefault(note.rstrip("."), []).append(name)
+        return [f"{listing(names)}: {note}." for note, names in slides.items()]
+
+
+def _mean(file: FeatureFile) -> np.ndarray:
+    parts = (slice(start, start + _ROWS_AT_ONCE) for start in range(0, file.tiles, _ROWS_AT_ONCE))
+    return (
+        np.sum([file.features(rows, "all").sum(axis=0, dtype=float) for rows in parts], axis=0) / file.tiles
+    )

@@ -1,0 +1,175 @@
+"""Fit one fold. Its test cases are not even passed in, and validation cases teach no tile and no head."""
+
+import shutil
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from importlib.metadata import version
+from pathlib import Path
+
+import numpy as np
+import torch
+from scipy.special import softmax
+
+from histomark.cohort.cases import Case
+from histomark.devices import pick_device
+from histomark.evaluation.calibration import Calibration
+from histomark.heads.blend import Blend
+from histomark.heads.kernel import KernelModel
+from histomark.heads.mixture import MixtureHead
+from histomark.heads.trainer import train_head
+from histomark.methods import distributed
+from histomark.methods.settings import TileSettings
+from histomark.storage import atomic_path, fingerprint
+from histomark.study.features import Features
+from histomark.study.fold_model import FoldModel, opinions
+from histomark.study.member import AnyHead, Member, TrainingBags, save_head
+from histomark.study.recipe import head_settings
+from histomark.study.settings import MIXTURE, Settings
+from histomark.study.tile_model import TileModel
+from histomark.study.tile_training import TileLearner
+from histomark.task.task import Task
+
+_TILE_SETTINGS = {*TileSettings.model_fields, "method", "layers", "views", "seed"}
+
+
+@dataclass(frozen=True)
+class Part:
+    """One member's division of the cases that its fold does not test."""
+
+    train: Sequence[Case]
+    val: Sequence[Case]
+    seed: int
+
+
+@dataclass(frozen=True)
+class FoldJob:
+    """Each piece of work has a folder named for all that it depends on, and is done if that is absent."""
+
+    name: str
+    parts: Sequence[Part]
+    settings: Settings
+    task: Task
+    features: Features
+    work: Path
+
+    def fit(self) -> None:
+        """Every process of a torchrun job learns from tiles; the first does the rest."""
+        device = pick_device(self.settings.device)
+        learner = TileLearner(self.settings, self.task, self.features, self.work)
+        for part in self.parts:
+            if not distributed.as_first_sees(self.tiles_folder(part).exists()):
+                labels = {name: case.label for case in part.train for name in case.slides}
+                learner.learn(labels, part.seed, device, self.tiles_folder(part))
+            if distributed.rank() == 0 and not self.head_folder(part).exists():
+                head = self._train_head(part, device)
+                with atomic_path(self.head_folder(part)) as partial:
+                    save_head(head, partial)
+        if distributed.rank() == 0 and not self.folder.exists():
+            model = self._combine(self._members(device))
+            with atomic_path(self.folder) as partial:
+                model.save(partial)
+
+    def on_worker(self) -> "FoldJob":
+        """A copy for a cluster's worker, which must not hand work back to the cluster that waits for it."""
+        extractor = self.features.extractor
+        local = extractor and replace(extractor, settings=replace(extractor.settings, cluster=None))
+        return replace(self, features=replace(self.features, extractor=local))
+
+    def model(self) -> FoldModel:
+        device = pick_device(self.settings.device)
+        return FoldModel.load(self.folder, self._members(device), device)
+
+    def export(self, folder: Path) -> None:
+        """Gather the pieces as `FoldModel.load` wants them."""
+        shutil.copytree(self.folder, folder)
+        for number, part in enumerate(self.parts, start=1):
+            for piece in (self.tiles_folder(part), self.head_folder(part)):
+                shutil.copytree(piece, folder / str(number), dirs_exist_ok=True)
+
+    def tiles_folder(self, part: Part) -> Path:
+        settings = self.settings.model_dump(include=_TILE_SETTINGS)
+        key = [version("histomark"), settings, self.task.to_dict(), part.seed, self._content(part.train)]
+        return self.work / f"tiles-{fingerprint(key)}"
+
+    def head_folder(self, part: Part) -> Path:
+        settings = [head_settings(self.settings), self.settings.head_tiles]
+        return (
+            self.work
+            / f"head-{fingerprint([self.tiles_folder(part).name, settings, self._content(part.val)])}"
+        )
+
+    @property
+    def folder(self) -> Path:
+        heads = [self.head_folder(part).name for part in self.parts]
+        return (
+            self.work / f"fold-{fingerprint([self.name, heads, self.settings.blend, self.settings.coverage])}"
+        )
+
+    @property
+    def pieces(self) -> list[Path]:
+        return [
+            self.folder,
+            *(find(part) for part in self.parts for find in (self.tiles_folder, self.head_folder)),
+        ]
+
+    def _content(self, cases: Sequence[Case]) -> list[object]:
+        files = self.features.files
+        return [[case.label, [[name, files[name].fingerprint] for name in case.slides]] for case in cases]
+
+    def _labels(self, cases: Sequence[Case]) -> np.ndarray:
+        return self.task.mask([case.label for case in cases])
+
+    def _members(self, device: torch.device) -> list[Member]:
+        return [Member.load(self.tiles_folder(part), self.head_folder(part), device) for part in self.parts]
+
+    def _train_head(self, part: Part, device: torch.device) -> AnyHead:
+        tiles = TileModel.load(self.tiles_folder(part))
+        if self.settings.head == MIXTURE:
+            assert tiles.prior is not None
+            return MixtureHead.of(self.task.candidates, tiles.prior)
+        names = [name for case in (*part.train, *part.val) for name in case.slides]
+        files = self.features.by_encoder(tiles.encoder, names)
+        train, val = (
+            TrainingBags(cases, files, tiles, self.settings.head_tiles, self.settings.seed)
+            for cases in (part.train, part.val)
+        )
+        return train_head(
+            train,
+            self._labels(part.train),
+            head_settings(self.settings),
+            (val, self._labels(part.val)),
+            part.seed,
+            device,
+            [case.name for case in part.train],
+        )
+
+    def _combine(self, members: Sequence[Member]) -> FoldModel:
+        """Blend and calibrate on what each member says of its own validation cases."""
+        labels = self._labels([case for part in self.parts for case in part.val])
+        scores = np.stack(
+            [
+                opinion.scores
+                for member, part in zip(members, self.parts, strict=True)
+                for (opinion,) in opinions([member], part.val, self.features)
+            ]
+        )
+        raw, kernel, blend = softmax(scores, axis=1), None, None
+        if self.settings.blend:
+            everyone, layers = [*self.parts[0].train, *self.parts[0].val], members[0].tiles.layers
+            means: Mapping[str, np.ndarray] = dict(
+                zip((case.name for case in everyone), self.features.case_means(everyone, layers), strict=True)
+            )
+
+            def rows(cases: Sequence[Case]) -> np.ndarray:
+                return np.stack([means[case.name] for case in cases])
+
+            def fitted(cases: Sequence[Case]) -> KernelModel:
+                return KernelModel.fit(rows(cases), self._labels(cases))
+
+            both = np.stack(
+                [scores, np.concatenate([fitted(p.train).scores(rows(p.val)) for p in self.parts])]
+            )
+            kernel, blend = fitted(everyone), Blend.fit(both, labels)
+            raw = blend.probabilities(both)
+        calibration = Calibration.fit(raw, labels, self.task.ordinal, self.settings.coverage)
+        return FoldModel(self.name, members, calibration, kernel, blend)

@@ -1,0 +1,120 @@
+"""From a folder and a table to a cohort, by headers alone. Nothing here imports torch."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from histomark.cohort.cases import Cohort
+from histomark.cohort.folds import Plan, plan_folds
+from histomark.cohort.options import TableOptions
+from histomark.cohort.reading import read_cohort
+from histomark.errors import HistomarkError, listing
+from histomark.features.discover import FeatureSet, find_features, load_features
+from histomark.features.table import EncoderChoice
+from histomark.inventory import Inventory, Skipped, Source
+from histomark.slides.discover import find_slides
+from histomark.slides.probe import Probe, probe_slides
+from histomark.study.settings import EncoderSettings, PlaceSettings, Settings, TableSettings
+from histomark.task.loading import load_task
+
+
+@dataclass(frozen=True)
+class Survey:
+    """A cohort, less the files that are plainly unusable."""
+
+    cohort: Cohort
+    probes: Mapping[str, Probe] = field(default_factory=dict)  # if the input is slides
+    imported: FeatureSet | None = None  # if it is features
+
+    @property
+    def notes(self) -> list[str]:
+        return [note for probe in self.probes.values() for note in probe.notes]
+
+
+def as_path(path: Path | str) -> Path:
+    return Path(path).expanduser().absolute()
+
+
+def feature_root(out: Path, settings: PlaceSettings) -> Path:
+    """Beside the output, so that the next study of the same slides finds the features."""
+    return settings.feature_dir or out.parent / "histomark-features"
+
+
+def encoder_choice(settings: EncoderSettings, seed: int) -> EncoderChoice:
+    weights = str(settings.encoder_weights) if settings.encoder_weights else None
+    return EncoderChoice(settings.encoder, weights, None if settings.pretrained else seed)
+
+
+def find_input(root: Path, ours: Iterable[Path] = ()) -> Inventory:
+    """The slides under `root` or, if it has none, its features. Files under `ours` are our own output."""
+    inside = [folder for folder in ours if root in folder.parents]
+    slides, features = (_outside(found(root), root, inside) for found in (find_slides, find_features))
+    # Other tools put pictures of masks beside their features; no scanner writes features.
+    scans = [
+        source for source in slides.sources if source.path.suffix.lower() not in (".jpg", ".jpeg", ".png")
+    ]
+    return features if features.sources and not scans else slides
+
+
+def _outside(inventory: Inventory, root: Path, folders: list[Path]) -> Inventory:
+    def is_theirs(path: Path) -> bool:
+        return not any(folder in path.parents for folder in folders)
+
+    return replace(
+        inventory,
+        sources=tuple(source for source in inventory.sources if is_theirs(source.path)),
+        skipped=tuple(file for file in inventory.skipped if is_theirs(root / file.name)),
+    )
+
+
+def table_options(settings: TableSettings) -> TableOptions:
+    values = {name: getattr(settings, name) for name in TableSettings.model_fields}
+    return TableOptions(
+        label_columns=values.pop("label_column"), covariates=values.pop("covariate"), **values
+    )
+
+
+def survey_study(inventory: Inventory, labels: Path, settings: Settings, scan: bool) -> Survey:
+    task = load_task(settings.task) if settings.task else None
+    cohort = read_cohort(inventory, labels, table_options(settings), task)
+    return survey(inventory, cohort, settings.slide_mpp, scan)
+
+
+def survey(inventory: Inventory, cohort: Cohort, slide_mpp: float | None, scan: bool) -> Survey:
+    """`scan` reads every value of imported features, which is slow and finds NaN."""
+    sources = list(cohort.sources.values())
+    if inventory.kind == "features":
+        imported = load_features(sources, scan)
+        return Survey(cohort.without(imported.skipped), imported=imported)
+    probes = probe_slides(sources, slide_mpp)
+    unusable = [Skipped(name, probe.problem) for name, probe in probes.items() if probe.problem]
+    return Survey(
+        cohort.without(unusable), {name: probe for name, probe in probes.items() if not probe.problem}
+    )
+
+
+def make_plan(cohort: Cohort, settings: Settings) -> Plan:
+    return plan_folds(
+        cohort,
+        settings.folds,
+        settings.folds_by,
+        seed=settings.seed,
+        members=settings.members or 1,
+        val_share=settings.val_share,
+        single_split=settings.single_split,
+    )
+
+
+def find_images(cohort: Cohort, folder: Path) -> dict[str, Source]:
+    """The slide that each imported feature file was made from, where `folder` has it."""
+    offered = {source.name.casefold(): source.path for source in find_slides(folder).sources}
+    found = {
+        name: replace(source, path=offered[name.casefold()])
+        for name, source in cohort.sources.items()
+        if name.casefold() in offered
+    }
+    if not found:
+        raise HistomarkError(
+            f"{folder} holds none of {listing(cohort.sources)}. Give --slides the one that does."
+        )
+    return found

@@ -1,0 +1,61 @@
+"""What a command hands back to Python, and what makes two runs the same study."""
+
+import hashlib
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from pydantic import BaseModel
+
+from histomark.study.config import as_plain
+from histomark.study.settings import MachineSettings, PlaceSettings
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from histomark.report.results import Results
+
+RESULTS = (
+    "report.html",
+    "metrics.json",
+    "predictions.csv",
+    "slides.csv",
+    "study.json",
+    "settings.toml",
+    "tiles",
+    "figures",
+)
+
+
+@dataclass(frozen=True)
+class Outputs:
+    folder: Path | None  # None if nothing was kept on disk
+    metrics: Mapping[str, Any] = field(repr=False)  # as in metrics.json
+    predictions: "pd.DataFrame" = field(repr=False)  # as in predictions.csv
+    finding: str = ""  # the report's opening, in plain sentences
+
+    @property
+    def report(self) -> Path | None:
+        return self.folder and self.folder / "report.html"
+
+
+def publish(staged: Path, results: "Results", out: Path | None) -> Outputs:
+    """Write the tables, figures and page to `staged`, on their way to `out`."""
+    from histomark.report.finding import finding  # matplotlib is slow to import
+    from histomark.report.tables import predictions_table
+    from histomark.report.write import write_results
+
+    metrics = write_results(staged, results)
+    found = finding(results, metrics)
+    return Outputs(
+        out, metrics, predictions_table(results.predictions), "\n".join([found.title, *found.sentences])
+    )
+
+
+def identity(command: str, input: Path, labels: Path | None, settings: BaseModel) -> dict[str, Any]:
+    """Running these again may update a folder, as when slides are added. Anything else is another study."""
+    elsewhere = {*MachineSettings.model_fields, *PlaceSettings.model_fields}
+    table = hashlib.sha256(labels.read_bytes()).hexdigest() if labels else None
+    chosen = {name: value for name, value in as_plain(settings).items() if name not in elsewhere}
+    return {"the command": command, "the input folder": str(input.resolve()), "the table": table, **chosen}

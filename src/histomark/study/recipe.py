@@ -1,0 +1,76 @@
+"""What the settings that were left open become, given the task and the input. No torch here."""
+
+from histomark.cohort.cases import Cohort
+from histomark.errors import HistomarkError
+from histomark.features.provenance import Provenance
+from histomark.heads.registry import check_name, recipe_for
+from histomark.heads.settings import DEFAULT_HEAD, HeadSettings
+from histomark.methods.registry import DEFAULT_METHOD, FROZEN, METHODS, WITHOUT_TISSUE
+from histomark.study.settings import MIXTURE, STUDY_HEADS, Settings
+
+ENSEMBLE = 5
+
+
+def settle(settings: Settings, cohort: Cohort, has_slides: bool) -> tuple[Settings, list[str]]:
+    """Choose the method, the head and the members, and refuse what cannot work, before any work is done."""
+    notes = []
+    has_hierarchy = cohort.task.has_hierarchy
+    method = settings.method or (DEFAULT_METHOD if has_hierarchy else "pseudo-label")
+    check_name("method", method, METHODS)
+    if not has_hierarchy and (settings.method is None or method.startswith("plcc")):
+        notes.append(
+            "No class may contain another's tissue, so no tile has a choice of labels and PLCC has nothing "
+            f"to resolve: with {method}, tiles learn their slide's label. A --task can say otherwise."
+        )
+    if settings.tune == "full" and method == FROZEN:
+        raise HistomarkError("--method frozen trains nothing, so --tune full has no meaning. Leave one out.")
+    if settings.tune == "full" and not has_slides:
+        raise HistomarkError("--tune full trains on pixels, but the input is features. Give the slides.")
+
+    head = settings.head or (MIXTURE if has_hierarchy and method not in WITHOUT_TISSUE else DEFAULT_HEAD)
+    check_name("head", head, STUDY_HEADS)
+    if head == MIXTURE and method in WITHOUT_TISSUE:
+        raise HistomarkError(
+            f"The mixture head reads tiles' classes, and {method} gives none. Name another head."
+        )
+    if settings.head is None and settings.loss:
+        head = DEFAULT_HEAD
+    if head == MIXTURE and settings.loss:
+        raise HistomarkError("The mixture head is not trained, so it takes no --loss. Name another head.")
+
+    has_one_fold = settings.single_split or any(case.split for case in cohort.cases)
+    is_cheap = settings.tune == "adapter" and (has_one_fold or method == DEFAULT_METHOD)
+    chosen = {
+        "method": method,
+        "head": head,
+        "blend": settings.head is None if settings.blend is None else settings.blend,
+        "members": settings.members or (ENSEMBLE if is_cheap else 1),
+    }
+    settled = settings.model_copy(update=chosen)
+    if head != MIXTURE:
+        settled = settled.model_copy(update={"loss": recipe_for(head_settings(settled)).loss})
+    return settled, notes
+
+
+def with_encoder(settings: Settings, provenance: Provenance, is_extracted: bool) -> Settings:
+    """Choose the layers, and record the tiling, once the features are known."""
+    is_adapted = settings.tune == "adapter" and settings.method != FROZEN
+    # The last layers of a network that has seen only photographs know dogs and cars, not textures.
+    suits_early = is_adapted and provenance.early_dim and provenance.pathology is False
+    layers = settings.layers or ("early" if suits_early else "last")
+    if layers == "early" and not provenance.early_dim:
+        raise HistomarkError("These features have no early layers. Leave --layers out.")
+    tiling = {"tile_px": provenance.tile_px, "mpp": provenance.mpp} if is_extracted else {}
+    return settings.model_copy(update={"layers": layers, **tiling})
+
+
+def head_settings(settings: Settings) -> HeadSettings:
+    assert settings.head
+    return HeadSettings(
+        settings.head,
+        settings.loss,
+        epochs=settings.head_epochs,
+        learning_rate=settings.head_learning_rate,
+        width=settings.head_width,
+        subtyping=settings.subtyping,
+    )
