@@ -42,24 +42,13 @@ class Engine:
         self._busy_seconds = 0.0  # summed over the lanes
         self._threads_before = torch.get_num_threads()
         cores = threads or self._threads_before
-        lanes: list[Lane]
-        if chosen.type == "cuda":
-            numbers = range(torch.cuda.device_count()) if device in ("auto", "cuda") else [chosen.index]
-            gpus = [torch.device("cuda", number) for number in numbers]
-            models = [for_gpu(encoder, gpu) for gpu in gpus]
-            self.batch = min(gpu_batch(_spare_bytes(model), tile_px) for model in models)
-            lanes = [_GpuLane(model, self.batch, tile_px) for _ in range(_LANES_A_GPU) for model in models]
-        elif chosen.type == "cpu":
-            self.batch = cpu_batch(encoder, tile_px)
-            lanes = [_plain_lane(for_cpu(encoder, tile_px), chosen)] * cores
-        else:
-            self.batch = 4 * cpu_batch(encoder, tile_px)
-            lanes = [_plain_lane(for_gpu(encoder, chosen).all_layers, chosen)]
+        self.batch, lanes = _lanes(encoder, tile_px, chosen, cores)
         self.lanes = len(lanes)
         self._idle: queue.SimpleQueue[Lane] = queue.SimpleQueue()
         for lane in lanes:
             self._idle.put(lane)
-        self._pool = ThreadPoolExecutor(self.lanes, "encoder", torch.set_num_threads, (1,))
+        self._pool = _single_threaded(self.lanes)
+        self._room = threading.Semaphore(2 * self.lanes)  # batches of pixels, running or waiting
         # A CPU is fed by few readers, and the fewer slides are under way, the less a kill loses.
         self._readers = threading.Semaphore(max(2, cores // 4) if chosen.type == "cpu" else max(2, cores))
         self._clock = threading.Lock()
@@ -88,8 +77,11 @@ class Engine:
         pending: deque[tuple[np.ndarray, Future[np.ndarray]]] = deque()
         with self._readers:
             for index, pixels in rebatch(blocks, self.batch):
-                pending.append((index, self._pool.submit(self._run, pixels)))
-                while pending and (pending[0][1].done() or len(pending) > 2 * self.lanes):
+                self._room.acquire()
+                future = self._pool.submit(self._run, pixels)
+                future.add_done_callback(lambda _: self._room.release())
+                pending.append((index, future))
+                while pending and pending[0][1].done():
                     index, future = pending.popleft()
                     yield index, future.result()[:, columns]
         for index, future in pending:
@@ -142,6 +134,24 @@ def gpu_batch(spare_bytes: int, tile_px: int) -> int:
     """The largest power of two whose activations fit, in all of a GPU's lanes, in half its spare memory."""
     pixels = min(_GPU_BATCH_PIXELS, spare_bytes // (2 * _LANES_A_GPU * _GPU_BYTES_A_PIXEL))
     return 1 << (min(1024, max(1, pixels // tile_px**2)).bit_length() - 1)
+
+
+def _single_threaded(workers: int) -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(workers, "encoder", torch.set_num_threads, (1,))
+
+
+def _lanes(encoder: Encoder, tile_px: int, device: torch.device, cores: int) -> tuple[int, list[Lane]]:
+    """The batch size and the lanes. A CUDA device without a number stands for all of them."""
+    if device.type == "cpu":
+        with _single_threaded(1) as pool:  # oneDNN packs weights to suit the number of threads
+            model = pool.submit(for_cpu, encoder, tile_px).result()
+        return cpu_batch(encoder, tile_px), [_plain_lane(model, device)] * cores
+    if device.type != "cuda":
+        return 4 * cpu_batch(encoder, tile_px), [_plain_lane(for_gpu(encoder, device).all_layers, device)]
+    numbers = range(torch.cuda.device_count()) if device.index is None else [device.index]
+    models = [for_gpu(encoder, torch.device("cuda", number)) for number in numbers]
+    batch = min(gpu_batch(_spare_bytes(model), tile_px) for model in models)
+    return batch, [_GpuLane(model, batch, tile_px) for _ in range(_LANES_A_GPU) for model in models]
 
 
 def _spare_bytes(model: Encoder) -> int:

@@ -28,9 +28,7 @@ def estimate_extraction(
     known = find_recipe(encoder)
     recipe = known or encoder_table()["resnet50"]
     assert recipe.gflops and recipe.dim
-    cores = (
-        cores or (len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()) or 1
-    )
+    cores = cores or available_cores()
     work = tiles * recipe.gflops * ((tile_px or recipe.tile_px) / 224) ** 2
     reading = tiles / _TILES_READ_A_CORE_SECOND / cores
     return Estimate(
@@ -39,3 +37,8 @@ def estimate_extraction(
         bytes=tiles * recipe.dim * _BYTES_A_DIMENSION,
         is_known=known is not None,
     )
+
+
+def available_cores() -> int:
+    """Those that this process may use, which under a job scheduler are fewer than the machine has."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

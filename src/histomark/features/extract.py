@@ -22,6 +22,7 @@ from histomark.features.table import DEFAULT_ENCODER, EncoderChoice, find_recipe
 from histomark.features.writing import read_record
 from histomark.inventory import Skipped, Source
 from histomark.progress import log, progress_bar
+from histomark.slides.regions import match_regions
 from histomark.storage import fingerprint
 
 if TYPE_CHECKING:
@@ -81,6 +82,7 @@ def _extract(
     views: Views | None,
     views_for: Collection[str] | None,
 ) -> Extraction:
+    regions = _regions(settings.regions, sources)
     encoder = _LazyEncoder(EncoderChoice(chosen) if isinstance(chosen, str) else chosen)
     provenance = encoder.provenance(store, settings)
     tile_px, mpp = provenance.tile_px, provenance.mpp
@@ -89,16 +91,13 @@ def _extract(
     if settings.subfolder:
         store = FeatureFolder(store.path / f"{provenance.slug}-{tile_px}px-{key[:8]}")
     with_views = {source.name for source in sources} if views_for is None else set(views_for)
-    settings = replace(
-        settings,
-        regions=settings.regions and settings.regions.absolute(),
-        masks=settings.masks and settings.masks.absolute(),
-    )
+    settings = replace(settings, masks=settings.masks and settings.masks.absolute())
     jobs = [
         SlideJob(
             replace(source, path=source.path.absolute()),  # a cluster's workers start in other folders
             *(store, settings, provenance, tile_px, mpp, key),
             views=views if source.name in with_views else None,
+            regions=regions.get(source.name),
         )
         for source in sources
     ]
@@ -173,6 +172,16 @@ class _LazyEncoder:
 
                 save_encoder(self.built, path)
         return path
+
+
+def _regions(folder: Path | None, sources: Sequence[Source]) -> dict[str, Path]:
+    if folder is None:
+        return {}
+    if not (found := match_regions(folder.absolute(), [source.name for source in sources])):
+        raise HistomarkError(
+            f"No file in {folder} is named after a slide. Name them SLIDE.geojson or SLIDE.xml."
+        )
+    return found
 
 
 def _refuse_clashes(store: FeatureFolder, sources: Sequence[Source], ours: Provenance, key: str) -> None:

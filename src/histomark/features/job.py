@@ -13,6 +13,7 @@ import numpy as np
 from histomark.errors import HistomarkError
 from histomark.features.folder import FeatureFolder, stamps
 from histomark.features.layouts import open_features
+from histomark.features.masks import write_mask_picture
 from histomark.features.provenance import Provenance
 from histomark.features.settings import ExtractSettings, Views
 from histomark.features.store import EXTRACTION_VERSION, FeatureFile
@@ -20,7 +21,10 @@ from histomark.features.writing import Record, Spool, read_record, spool, write_
 from histomark.inventory import Source
 from histomark.slides.augment import augment
 from histomark.slides.blocks import TileBlock, read_tiles
-from histomark.slides.regions import find_regions, read_regions
+from histomark.slides.discover import slide_files
+from histomark.slides.focus import in_focus
+from histomark.slides.mask import TissueMask
+from histomark.slides.regions import read_regions
 from histomark.slides.slide import Slide, open_slide
 from histomark.slides.tiles import TILING_VERSION, TileGrid, lay_tiles
 from histomark.slides.tissue import find_tissue
@@ -52,6 +56,7 @@ class SlideJob:
     mpp: float
     settings_key: str
     views: Views | None = None
+    regions: Path | None = None
 
     def run(self, encode: Encode, precision: Callable[[], str]) -> Outcome:
         """Call with the slide's lock held. Neither argument is called if all can be reused."""
@@ -67,11 +72,12 @@ class _Work:
     def __init__(self, job: SlideJob, encode: Encode, precision: Callable[[], str], outcome: Outcome) -> None:
         self.job, self.encode, self.precision, self.outcome = job, encode, precision, outcome
         self.source, self.folder, self.settings = job.source, job.folder, job.settings
+        self.mask: TissueMask | None = None
+        self.blurred = 0
         self.path = job.folder.features_path(job.source.name)
         self.slide_hash, slide_mpp = self._identify()
         with self._reading():
-            self.regions = self.settings.regions and find_regions(self.settings.regions, self.source.name)
-            drawn = self.regions and _hash_files([self.regions])
+            drawn = job.regions and _hash_files([job.regions])
         self.key = fingerprint(
             [job.settings_key, self.slide_hash, slide_mpp, drawn, TILING_VERSION, EXTRACTION_VERSION]
         )
@@ -81,12 +87,14 @@ class _Work:
         if file is None:
             self._extract()
             file = open_features(Source(self.source.name, self.path))
+        if self.settings.masks:
+            self._draw_mask(file, self.settings.masks / f"{file.name}.jpg")
         return self._with_views(file, self.job.views) if self.job.views else file
 
     def _identify(self) -> tuple[str, float]:
         """The slide's hash and resolution. Its bytes are read only if its files are new or were touched."""
         with self._reading():
-            parts = _slide_files(self.source.path)
+            parts = slide_files(self.source.path)
             question = ["slide", stamps(parts), self.source.mpp, self.settings.slide_mpp, TILING_VERSION]
         if (known := self.folder.recall(question)) is None:
             with self._slide() as slide, self._reading():
@@ -118,7 +126,7 @@ class _Work:
         with self._slide() as slide:
             grid, notes = self._lay_tiles(slide)
             with self._spool(len(grid.coords)) as vectors:
-                self._fill(vectors, read_tiles(slide, grid.coords, grid.size, job.tile_px))
+                self._fill(vectors, self._sharp(read_tiles(slide, grid.coords, grid.size, job.tile_px)))
                 record = Record(
                     key=self.key,
                     settings=job.settings_key,
@@ -129,8 +137,8 @@ class _Work:
                     slide_mpp=slide.require_mpp(),
                     slide_size=slide.size,
                     tile_size=grid.size,
-                    blurred_tiles=0,
-                    damaged_tiles=int((~vectors.filled).sum()),
+                    blurred_tiles=self.blurred,
+                    damaged_tiles=int((~vectors.filled).sum()) - self.blurred,
                     notes=notes,
                     precision=self.precision(),
                 )
@@ -139,13 +147,26 @@ class _Work:
 
     def _lay_tiles(self, slide: Slide) -> tuple[TileGrid, list[str]]:
         with self._reading():
-            mask = find_tissue(slide)
-            regions = read_regions(self.regions, slide) if self.regions else None
+            mask = self.mask = find_tissue(slide)
+            regions = read_regions(self.job.regions, slide) if self.job.regions else None
             grid = lay_tiles(slide, mask, self.job.tile_px, self.job.mpp, regions)
         notes = [note for note in (mask.note, slide.resolution.note) if note]
         if self.settings.regions and not regions:
             notes.append("has no file of regions, so all its tissue is used")
         return grid, notes
+
+    def _sharp(self, blocks: Iterator[TileBlock]) -> Iterator[TileBlock]:
+        for block in blocks:
+            keep = in_focus(block.pixels, self.job.mpp)
+            self.blurred += int((~keep).sum())
+            yield block if keep.all() else TileBlock(block.index[keep], block.pixels[keep])
+
+    def _draw_mask(self, file: FeatureFile, path: Path) -> None:
+        if self.mask is None and not path.exists():
+            with self._slide() as slide, self._reading():
+                self.mask = find_tissue(slide)
+        if self.mask is not None:
+            write_mask_picture(path, self.mask, file)
 
     def _with_views(self, file: FeatureFile, views: Views) -> FeatureFile:
         path = self.folder.views_path(file.name, fingerprint(asdict(views)))
@@ -176,7 +197,12 @@ class _Work:
             vectors.put(rows, features)
             self.outcome.encoded += len(rows)
         if not vectors.filled.any():
-            raise BadSlideError(f"{self.source.path.name} is damaged: no tile can be read. Copy it again.")
+            cause = (
+                "has no tissue in focus: every tile is blurred or blank. Look at the scan"
+                if self.blurred
+                else "is damaged: no tile can be read. Copy it again"
+            )
+            raise BadSlideError(f"{self.source.path.name} {cause}.")
 
     def _watched(self, blocks: Iterator[TileBlock]) -> Iterator[TileBlock]:
         while True:
@@ -214,13 +240,6 @@ def is_foreign(folder: FeatureFolder, path: Path) -> bool:
     except OSError:
         return not folder.recall(["wrote", path.name])
     return True
-
-
-def _slide_files(path: Path) -> list[Path]:
-    """A MIRAX slide keeps its pixels in a folder beside the file."""
-    folder = path.with_suffix("")
-    is_mirax = path.suffix.lower() == ".mrxs" and folder.is_dir()
-    return [path, *sorted(file for file in folder.iterdir() if file.is_file())] if is_mirax else [path]
 
 
 def _hash_files(paths: Iterable[Path]) -> str:

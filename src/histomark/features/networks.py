@@ -20,9 +20,9 @@ _FORBIDDEN_ARGUMENTS = ("pretrained", "checkpoint_path", "cache_dir")
 class ConvolutionalStem(nn.Module):
     """CTransPath's patch embedding (Wang et al. 2022): (n, 3, h, w) to (n, h/4, w/4, embed_dim)."""
 
-    def __init__(self, img_size: int = 224, embed_dim: int = 96, **_: Any) -> None:
+    def __init__(self, img_size: Any = 224, embed_dim: int = 96, **_: Any) -> None:
         super().__init__()
-        self.grid_size = (img_size // 4, img_size // 4)
+        self.grid_size = tuple(side // 4 for side in timm.layers.to_2tuple(img_size))
         layers: list[nn.Module] = []
         for before, after in ((3, embed_dim // 8), (embed_dim // 8, embed_dim // 4)):
             layers += [nn.Conv2d(before, after, 3, 2, 1, bias=False), nn.BatchNorm2d(after), nn.ReLU()]

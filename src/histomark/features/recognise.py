@@ -58,11 +58,13 @@ def recognise(file: Path, weights: Weights, name: str) -> Recipe:
 
 
 def _with_timm_settings(recipe: Recipe, settings: dict[str, Any]) -> Recipe:
+    size = {"img_size": settings["input_size"][-1]} if settings.get("fixed_input_size") else {}
     return replace(
         recipe,
+        arguments=size | recipe.arguments,
         mean=tuple(settings.get("mean", recipe.mean)),
         std=tuple(settings.get("std", recipe.std)),
-        tile_px=settings["input_size"][-1] if settings.get("fixed_input_size") else recipe.tile_px,
+        tile_px=size.get("img_size", recipe.tile_px),
         licence=settings.get("license"),
     )
 

@@ -1,6 +1,5 @@
 """Run slide jobs on this machine's cores or on a cluster's, building the encoder only if one needs it."""
 
-import os
 import threading
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor, as_completed
@@ -12,6 +11,7 @@ import numpy as np
 from filelock import Timeout
 
 from histomark.features.cluster import map_over_cluster, worker_threads
+from histomark.features.estimate import available_cores
 from histomark.features.job import Outcome, SlideJob
 from histomark.slides.blocks import TileBlock
 
@@ -35,7 +35,7 @@ class Runner:
 
     def run_all(self, jobs: Sequence[SlideJob]) -> Generator[tuple[int, Outcome], None, None]:
         """(position, outcome) as each ends. Slides that another job holds are come back to at the end."""
-        pool = ThreadPoolExecutor(min(_MOST_READERS, max(2, os.cpu_count() or 1)), "slide")
+        pool = ThreadPoolExecutor(min(_MOST_READERS, max(2, available_cores())), "slide")
         left = set(range(len(jobs)))
         try:
             for wait in (False, True):

@@ -20,6 +20,10 @@ class Views:
     seed: int = 0
     strength: Augmentation = field(default_factory=Augmentation)
 
+    def __post_init__(self) -> None:
+        if min(self.tiles, self.count) < 1:
+            raise HistomarkError(f"{self.count} views of {self.tiles} tiles are none. Ask for at least one.")
+
 
 @dataclass(frozen=True)
 class ExtractSettings:
@@ -41,5 +45,3 @@ class ExtractSettings:
         ):
             if value is not None and not low <= value <= high:
                 raise HistomarkError(f"{option} is {value}. Give a value from {low:g} to {high:g}.")
-        if self.regions is not None and not self.regions.is_dir():
-            raise HistomarkError(f"{self.regions} is not a folder. Give the folder of the drawn regions.")

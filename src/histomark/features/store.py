@@ -16,7 +16,7 @@ __all__ = ["FeatureFile", "Provenance"]
 # The encoder's own vector, the spatial means of its earlier layers, or the first followed by the second.
 Layers = Literal["last", "early", "all"]
 
-EXTRACTION_VERSION = 1  # part of every cache key: raise it when the same tiles would give another file
+EXTRACTION_VERSION = 2  # part of every cache key: raise it when the same tiles would give another file
 RECORD = "histomark"  # the root attribute, in JSON, that marks a file as ours
 
 
@@ -31,7 +31,7 @@ class FeatureFile:
     slide_mpp: float | None = None
     early: StoredArray | None = None  # (tiles, early_dim)
     slide_hash: str | None = None
-    blurred_tiles: int = 0  # left out as out of focus
+    blurred_tiles: int = 0  # left out as blurred or blank
     damaged_tiles: int = 0  # left out because the slide could not be read there
     notes: tuple[str, ...] = ()  # cautions about the slide, each to follow its name
     key: str | None = None  # changes whenever the features do; None for another tool's file
