@@ -102,6 +102,7 @@ def make_plan(cohort: Cohort, settings: Settings) -> Plan:
         members=settings.members or 1,
         val_share=settings.val_share,
         single_split=settings.single_split,
+        val_by_site=True,
     )
 
 
