@@ -171,3 +171,11 @@ def test_prediction_with_a_table_that_has_no_labels(predict):
     cohort = predict("patient,slide,mpp\np,a,0.5\np,b,", "ab")
     assert bags(cohort) == {"p": (("a", "b"), "")}
     assert cohort.sources["a"].mpp == 0.5
+
+
+def test_a_case_column_beside_clams_patient_or_alone(read):
+    cohort = read("case_id,case,slide_id,label\np,l,a,x\np,r,b,y", "ab")
+    assert [(case.name, case.patient) for case in cohort.cases] == [("l", "p"), ("r", "p")]
+    cohort = read("case,label\na,x\nb,y\n2-Jan,x", ["a_1", "a_2", "b"])
+    assert bags(cohort) == {"a": (("a_1", "a_2"), "x"), "b": (("b",), "y")}
+    assert "a date" in reasons(cohort)["2-Jan"]

@@ -1,6 +1,7 @@
 import csv
 import io
 import random
+import zipfile
 
 import pytest
 from hypothesis import HealthCheck, given, settings
@@ -135,3 +136,15 @@ def test_a_damaged_table_gives_a_message_or_accounts_for_every_file(read, start,
     except HistomarkError:
         return
     assert {*cohort.sources, *(item.name for item in cohort.skipped)} >= set(FILES)
+
+
+def test_a_libreoffice_workbook(read):
+    cell = '<table:table-cell office:value-type="string"><text:p>{}</text:p></table:table-cell>'
+    rows = "".join(f"<table:table-row>{''.join(map(cell.format, row))}</table:table-row>" for row in ROWS)
+    sheet = f'<office:spreadsheet><table:table table:name="a">{rows}</table:table></office:spreadsheet>'
+    stream = io.BytesIO()
+    with zipfile.ZipFile(stream, "w") as book:
+        book.writestr("mimetype", "application/vnd.oasis.opendocument.spreadsheet")
+        book.writestr("META-INF/manifest.xml", "<manifest:manifest/>")
+        book.writestr("content.xml", f"<office:document-content>{sheet}</office:document-content>")
+    assert read(stream.getvalue(), FILES, HER2).cases == read(CLEAN, FILES, HER2).cases

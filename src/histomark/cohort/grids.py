@@ -11,7 +11,13 @@ from pathlib import Path
 from typing import Any
 
 from charset_normalizer import from_bytes
-from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
+from python_calamine import (
+    CalamineError,
+    CalamineWorkbook,
+    MergedCellsNotSupported,
+    SheetTypeEnum,
+    SheetVisibleEnum,
+)
 
 from histomark.errors import HistomarkError, listing
 
@@ -108,7 +114,10 @@ def _workbook(path: Path, content: bytes, wanted: str | None) -> list[Sheet]:
 
 
 def _cells(workbook: CalamineWorkbook, name: str) -> Grid:
-    sheet = workbook.get_sheet_by_name(name, load_merged_cells=True)
+    try:
+        sheet = workbook.get_sheet_by_name(name, load_merged_cells=True)
+    except MergedCellsNotSupported:  # LibreOffice's own format
+        sheet = workbook.get_sheet_by_name(name, load_merged_cells=False)
     bottom, right = sheet.end or (0, 0)
     if (bottom + 1) * (right + 1) > MAX_CELLS:
         raise HistomarkError(

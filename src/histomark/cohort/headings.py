@@ -12,7 +12,7 @@ _FILE = "(file|filename|path|filepath)"
 _USUAL = {
     "patient": (
         f"(bcr|anon|study|id)?{_PATIENT}{_ID}|pid|mrn|(case)?submitterid",
-        f"case{_ID}|.*patient.*(id|nr|no|number|code|key|pseudonym)|pseudonym|(study|record)?id",
+        f"case(?=.){_ID}|.*patient.*(id|nr|no|number|code|key|pseudonym)|pseudonym|(study|record)?id",
     ),
     "slide": (
         f"(slides?|wsi|image|scan|svs)({_ID}|{_FILE})|{_FILE}",

@@ -1,5 +1,6 @@
 """A label table laid against a folder: the role of each column, and the files of each row."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,6 +15,8 @@ from histomark.cohort.tables import Table, read_table
 from histomark.errors import HistomarkError, listing
 from histomark.inventory import Inventory, Skipped, Source
 from histomark.task.task import Task
+
+_DATE = re.compile(r"\d{4}-\d\d-\d\d( 00:00:00)?|\d\d?[-.] ?[A-Z][a-z]{2}|[A-Z][a-z]{2}-\d\d")
 
 
 @dataclass(frozen=True)
@@ -82,7 +85,10 @@ def _find_ids(columns: Columns, sources: Sequence[Source]) -> tuple[int | None, 
         return columns.find("patient", taken=[slide]), slide, tried[tuple(table.column(slide))]
     patient = columns.find("patient", patient_files)
     if patient is None:
-        patient = next(iter(sure + columns.usual("patient", 1) + columns.usual("slide", 1)), None)
+        patient = next(
+            iter(sure + columns.usual("patient", 1) + columns.usual("case", 0) + columns.usual("slide", 1)),
+            None,
+        )
     if patient is None:
         raise HistomarkError(
             f"{table.name} has no patient or slide column under a usual name. "
@@ -119,6 +125,10 @@ def unmatched(layout: Layout, inventory: Inventory) -> tuple[list[Skipped], list
             return f"{place} names a file that cannot be used: {item.reason}"
         if is_rounded(cell):
             return f"{place} matches no file: a spreadsheet rounded its id; store the ids as text"
+        if _DATE.fullmatch(cell):
+            return (
+                f"{place} matches no file: a spreadsheet may have made its id a date; store the ids as text"
+            )
         return f"{place} matches no file" + (f"; did you mean {likely[cell]}?" if cell in likely else "")
 
     if not claimed:

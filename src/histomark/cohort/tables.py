@@ -10,6 +10,8 @@ from histomark.cohort.headings import compact, roles_of
 from histomark.errors import HistomarkError, listing
 from histomark.inventory import Skipped
 
+_ID_ROLES = {"patient", "slide", "case"}
+
 
 @dataclass(frozen=True)
 class Row:
@@ -51,7 +53,7 @@ def read_table(
 
     def fitness(table: Table) -> tuple[int, bool, bool]:
         roles = {role for heading in table.headings for role in roles_of(heading)}
-        has_ids = bool(roles & {"patient", "slide"})
+        has_ids = bool(roles & _ID_ROLES)
         return len(wanted & set(map(compact, table.headings))), has_ids, role in roles
 
     best = max(map(fitness, tables))
@@ -69,7 +71,7 @@ def _rating(row: Sequence[str], wanted: set[str]) -> tuple[bool, bool, int, int]
     filled = [cell for cell in row if cell]
     named = wanted.intersection(map(compact, filled))
     known = [cell for cell in set(filled) if roles_of(cell) or compact(cell) in named]
-    has_ids = bool(named) or any(roles_of(cell).keys() & {"patient", "slide", "split"} for cell in known)
+    has_ids = bool(named) or any(roles_of(cell).keys() & _ID_ROLES for cell in known)
     is_comment = bool(filled) and filled[0].startswith("#") and filled[0] != "#"
     return has_ids and len(filled) > 1, not is_comment, len(known) + len(named), len(filled)
 
@@ -93,7 +95,7 @@ def _table(sheet: Sheet, wanted: set[str]) -> Table:
     below = [(number, row) for number, row in enumerate(sheet.rows[top + 1 :], top + 2) if any(row)]
     if _has_row_names(headings, [row for _, row in below]):
         headings = ["", *headings]
-    ids = [index for index, heading in enumerate(headings) if roles_of(heading).keys() & {"patient", "slide"}]
+    ids = [index for index, heading in enumerate(headings) if roles_of(heading).keys() & _ID_ROLES]
     hashes_are_comments = sum(row[0].startswith("#") for _, row in below) <= len(below) / 2
     rows, skipped = [], []
     for number, cells in below:
