@@ -31,7 +31,12 @@ def test_cells_are_paired_by_case_and_attention_is_scored_against_regions(tmp_pa
     queues = np.random.default_rng(0).normal(size=(3, 6, 8))
     cells = [
         Cell(weak, tmp_path / "weak"),
-        Cell(reordered(strong, np.arange(30)[::-1]), tmp_path / "strong", queues, {"tile_macro_f1": 0.7}),
+        Cell(
+            reordered(strong, np.arange(30)[::-1]),
+            tmp_path / "strong",
+            queues,
+            {"tile_macro_f1": 0.7, "seconds": 75.0},
+        ),
     ]
     write_comparison(tmp_path, Comparison(cells, regions=regions))
 

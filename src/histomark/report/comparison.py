@@ -1,6 +1,6 @@
 """Encoders, methods and heads side by side, on the same cases and folds (PLCC, Tables IV to VI)."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from histomark.errors import HistomarkError
-from histomark.evaluation.audit import audit_split
+from histomark.evaluation.bootstrap import TAIL
 from histomark.evaluation.evaluate import Scorer, differences, estimates
 from histomark.report.comparison_charts import comparison_figures
 from histomark.report.comparison_maps import RegionShares, region_shares, side_by_side
@@ -18,6 +18,7 @@ from histomark.report.methods import describe_cohort, describe_evaluation
 from histomark.report.page import write_page
 from histomark.report.results import Cell, Comparison
 from histomark.report.wording import METRICS, count, number, series, with_interval
+from histomark.report.write import measure
 from histomark.storage import write_csv
 
 Row = dict[str, Any]
@@ -29,15 +30,14 @@ _FIRST_METRICS = ("accuracy", "macro_auc", "macro_f1")
 def write_comparison(out: Path, comparison: Comparison) -> pd.DataFrame:
     """Write comparison.csv, the figures and the page, and return the table."""
     results = comparison.cells[comparison.reference].results
-    audit = audit_split(results.cohort, results.plan, results.mean_features) if results.plan else None
-    scorer = Scorer(results.predictions)
-    lead = "fold_mean_auc" if audit and audit["sites_held_out"] and scorer.cross_validated else "macro_auc"
+    metrics, scorer = measure(results), Scorer(results.predictions)
+    lead = metrics["lead_metric"]
     shares = region_shares(comparison)
     rows = _rows(comparison, scorer, shares)
     table = pd.DataFrame(map(_flat, rows))
     write_csv(out / "comparison.csv", table)
     ranked = sorted(rows, key=lambda row: -(row["metrics"][lead]["value"] or 0))
-    warnings = (line for cell in comparison.cells for line in cautions(cell.results, audit))
+    warnings = (line for cell in comparison.cells for line in cautions(cell.results, metrics["audit"]))
     write_page(
         out,
         "comparison.html",
@@ -46,7 +46,7 @@ def write_comparison(out: Path, comparison: Comparison) -> pd.DataFrame:
         rows=rows,
         lead=lead,
         extras=list(dict.fromkeys(name for row in rows for name in row["extras"])),
-        finding=_finding(ranked, lead, len(scorer.rows)),
+        finding=_finding(ranked, metrics),
         cautions=[*dict.fromkeys(warnings), *shares.notes],
         flow=cohort_flow(results),
         shares=shares,
@@ -75,7 +75,7 @@ def _rows(comparison: Comparison, scorer: Scorer, shares: RegionShares) -> list[
                 "probabilities": probabilities,
                 "metrics": estimates(draws),
                 "differences": differences(draws, scorer.own_draws),
-                "chance": scorer.chance(probabilities),
+                "p_value": scorer.chance(probabilities)["p_value"],
                 "extras": {**cell.extras, **shares.columns(index)},
             }
         )
@@ -111,13 +111,15 @@ def _flat(row: Row) -> Row:
     return flat
 
 
-def _finding(ranked: Sequence[Row], lead: str, cases: int) -> Finding:
+def _finding(ranked: Sequence[Row], metrics: Mapping[str, Any]) -> Finding:
+    lead, cases = metrics["lead_metric"], metrics["cases"]
     best, reference = ranked[0], next(row for row in ranked if row["is_reference"])
     sentences = [
         f"{count(len(ranked), 'model')} learnt from the same folds and met the same "
         f"{count(cases, 'held-out case')}. {METRICS[lead]} runs from "
         f"{number(ranked[-1]['metrics'][lead]['value'])} to {with_interval(best['metrics'][lead])}; "
-        "0.50 is chance."
+        "0.50 is chance.",
+        *_yardsticks(metrics),
     ]
     if len(ranked) > 1:
         sentences.append(_against_reference(ranked, reference, lead))
@@ -125,11 +127,24 @@ def _finding(ranked: Sequence[Row], lead: str, cases: int) -> Finding:
             "The best of several is flattered by having been chosen, and the intervals allow neither for "
             "that nor for the luck of training. Confirm it on another cohort."
         )
-    if not any(row["chance"]["better_than_chance"] for row in ranked):
-        return Finding("Every model is no better than chance", tuple(sentences), "warning")
+    # Bonferroni: among many models, one would pass by luck.
+    if all(row["p_value"] is None or row["p_value"] >= TAIL / len(ranked) for row in ranked):
+        return Finding("The models are no better than chance", tuple(sentences), "warning")
     tied = sum(row["metrics"][lead]["value"] == best["metrics"][lead]["value"] for row in ranked) - 1
     title = f"The highest AUC is that of {best['name']}" + (f" and {count(tied, 'other')}" if tied else "")
     return Finding(title, tuple(sentences))
+
+
+def _yardsticks(metrics: Mapping[str, Any]) -> Iterator[str]:
+    if linear := metrics.get("baselines", {}).get("linear"):
+        yield f"A linear model on mean features gets {with_interval(linear[metrics['lead_metric']])}."
+    if (effect := metrics.get("site_effect")) and effect["site_predicts_label"]:
+        held_out = metrics["audit"] and metrics["audit"]["sites_held_out"]
+        yield (
+            f"There is a site effect: the site alone, with no image, gets "
+            f"{with_interval(effect['site_alone'])}. "
+            + ("These folds hold sites out." if held_out else "These folds let a model profit from it.")
+        )
 
 
 def _against_reference(ranked: Sequence[Row], reference: Row, lead: str) -> str:

@@ -58,8 +58,8 @@ def _unscored(results: Results) -> Finding:
         f"Predictions for {count(len(predictions.cases), 'case')}",
         (
             f"The likeliest class is {series(shares)}.",
-            f"For {count(single, 'case')} every other class is ruled out, at {predictions.coverage:.0%} "
-            "confidence. For any others, read the label set and not just the likeliest class.",
+            f"Each case has a label set, meant to hold its true class {predictions.coverage:.0%} of the "
+            f"time. It narrows to one class for {single or 'none'} of them.",
             f"{why}, so nothing here says how often the model is right on these slides.",
         ),
     )
@@ -76,7 +76,7 @@ def _result(results: Results, metrics: Metrics) -> Iterator[str]:
     elif metrics["macro_auc"]["value"] is not None:
         yield f"On {cases} macro AUC is {with_interval(metrics['macro_auc'])}; 0.50 is chance."
     else:
-        yield f"The {cases} share one label, so there is no AUC."
+        yield f"With {cases}, and only one class, there is no AUC."
     accuracy = f"The likeliest class is right in {with_interval(metrics['accuracy'], '.0%')} of cases"
     if priors := metrics["baselines"].get("priors"):
         accuracy += f", against {priors['accuracy']['value']:.0%} for always naming the commonest in training"
@@ -90,14 +90,17 @@ def _chance(results: Results, metrics: Metrics) -> Iterator[str]:
             "This cohort shows no signal: shuffled labels could well do as much "
             f"({p_value(chance['p_value'])}, one-sided; it takes under 0.025)."
         )
-        if (metrics[metrics["lead_metric"]]["low"] or 0) > 0.5:
+        auc = metrics[metrics["lead_metric"]]
+        if (auc["low"] or 0) > 0.5:
             yield "That test is stricter than the interval, which takes the trained models as given."
+        if (auc["high"] or 0) > 0.7:
+            yield "The cases are too few to rule a signal out, either."
         yield "Do not rely on the predictions or the maps."
 
 
 def _site(results: Results, metrics: Metrics) -> Iterator[str]:
     effect = metrics["site_effect"]
-    if effect is None:
+    if effect is None or metrics["macro_auc"]["value"] is None:
         return
     if not effect["site_predicts_label"]:
         yield "No site effect was found: the site alone does not clearly predict the label."

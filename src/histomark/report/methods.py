@@ -68,6 +68,10 @@ def _model(recipe: Recipe) -> Iterator[str]:
             f"The {recipe.method} method trained {tuned}, on each fold's training patients alone, "
             f"and the {recipe.head} head pooled the tiles of each case."
         )
+    if recipe.members > 1:
+        yield f"Each fold averaged {recipe.members} such models, with different validation patients."
+    if recipe.blended:
+        yield "Scores were blended with those of a model of each case's mean features."
 
 
 def describe_evaluation(results: Results) -> Iterator[str]:
