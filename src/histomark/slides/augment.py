@@ -38,24 +38,24 @@ DEFAULT_AUGMENTATION = Augmentation()
 class Views:
     """The random choices for n tiles, which the CPU and the GPU both follow."""
 
-    warp: np.ndarray  # (n, 2, 2): from a view's x and y to the tile's, both measured from the centre
+    swap: np.ndarray  # bool (n,): whether x and y change places
+    flip: np.ndarray  # bool (n, 2): whether x and y are then reversed
+    margin: np.ndarray  # int (n,): pixels cut from each side to zoom in, or mirrored there if negative
     colour: np.ndarray  # (n, 3, 4): from density and a constant 1 to the log of the new intensity
     lift: np.ndarray  # (n,): added to that intensity
     sigma: np.ndarray  # (n,): 0 for no blur
     quality: np.ndarray  # (n,): 0 for no compression
 
 
-def draw_views(count: int, rng: np.random.Generator, strength: Augmentation) -> Views:
+def draw_views(count: int, side: int, rng: np.random.Generator, strength: Augmentation) -> Views:
     def within(amount: float, *shape: int) -> np.ndarray:
         return rng.uniform(-amount, amount, (count, *shape))
 
     def sometimes(probability: float) -> np.ndarray:
         return rng.random(count) < probability
 
-    swap, flip_x, flip_y = (sometimes(0.5) & strength.turn_and_flip for _ in range(3))
-    warp = np.where(swap[:, None, None], np.eye(2)[::-1], np.eye(2))
-    warp *= np.where(np.stack([flip_x, flip_y], axis=1), -1, 1)[:, :, None]
-    warp /= (1 + within(strength.zoom) * sometimes(strength.zoom_probability))[:, None, None]
+    turns = (rng.random((count, 3)) < 0.5) & strength.turn_and_flip
+    margin = np.rint(within(strength.zoom) * sometimes(strength.zoom_probability) * side / 2).astype(int)
 
     mixing = (np.linalg.inv(STAINS) * (1 + within(strength.stain_gain, 1, 3))) @ STAINS
     shift = within(strength.stain_offset, 3) @ STAINS
@@ -68,7 +68,7 @@ def draw_views(count: int, rng: np.random.Generator, strength: Augmentation) -> 
     quality = rng.integers(*strength.jpeg_quality, count, endpoint=True) * sometimes(
         strength.jpeg_probability
     )
-    return Views(warp, colour, lift, sigma, quality)
+    return Views(turns[:, 0], turns[:, 1:], margin, colour, lift, sigma, quality)
 
 
 def blur_radius(sigma: float) -> int:
@@ -79,24 +79,33 @@ def augment(
     tiles: np.ndarray, rng: np.random.Generator, strength: Augmentation = DEFAULT_AUGMENTATION
 ) -> np.ndarray:
     """One random view of each square uint8 tile (n, px, px, 3), in a new array of the same shape."""
-    views = draw_views(len(tiles), rng, strength)
+    views = draw_views(len(tiles), tiles.shape[1], rng, strength)
     out = np.empty(tiles.shape, np.uint8)
     # Reused, since fresh float images cost more in page faults than in arithmetic.
     density, light = np.empty((2, *tiles.shape[1:]), np.float32)
     for number, (tile, view) in enumerate(zip(tiles, out, strict=True)):
-        cv2.LUT(_warp(tile, views.warp[number]), DENSITY, density)
+        moved = _turn(_zoom(tile, int(views.margin[number])), views.swap[number], *views.flip[number])
+        cv2.LUT(moved, DENSITY, density)
         cv2.exp(cv2.transform(density, views.colour[number], light), light)
         cv2.addWeighted(light, 1, light, 0, views.lift[number], view, cv2.CV_8U)
         if sigma := views.sigma[number]:
             width = 2 * blur_radius(sigma) + 1
-            view[:] = cv2.GaussianBlur(view, (width, width), sigma)
+            cv2.GaussianBlur(view, (width, width), sigma, view)
         if quality := int(views.quality[number]):
             view[:] = simplejpeg.decode_jpeg(simplejpeg.encode_jpeg(view, quality, colorsubsampling="444"))
     return out
 
 
-def _warp(tile: np.ndarray, warp: np.ndarray) -> np.ndarray:
-    centre = np.full(2, (len(tile) - 1) / 2)
-    matrix = np.column_stack([warp, centre - warp @ centre])
-    flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
-    return cv2.warpAffine(tile, matrix, tile.shape[:2], flags=flags, borderMode=cv2.BORDER_REFLECT)
+def _zoom(tile: np.ndarray, margin: int) -> np.ndarray:
+    """Cutting and resizing takes a quarter of the time of a general warp."""
+    if margin > 0:
+        return cv2.resize(tile[margin:-margin, margin:-margin], tile.shape[:2])
+    if margin < 0:
+        padded = cv2.copyMakeBorder(tile, -margin, -margin, -margin, -margin, cv2.BORDER_REFLECT)
+        return cv2.resize(padded, tile.shape[:2])
+    return tile
+
+
+def _turn(tile: np.ndarray, swap: bool, flip_x: bool, flip_y: bool) -> np.ndarray:
+    tile = cv2.transpose(tile) if swap else tile
+    return cv2.flip(tile, -1 if flip_x and flip_y else int(flip_x)) if flip_x or flip_y else tile

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from histomark.slides.augment import DEFAULT_AUGMENTATION, Augmentation, blur_radius, draw_views
+from histomark.slides.augment import DEFAULT_AUGMENTATION, Augmentation, Views, blur_radius, draw_views
 
 # JPEG's colour transform (ITU-T T.871) and quantisation steps at quality 50 (T.81, tables K.1 and K.2).
 TO_YCBCR = [[0.299, 0.587, 0.114], [-0.168736, -0.331264, 0.5], [0.5, -0.418688, -0.081312]]
@@ -34,11 +34,11 @@ def augment_gpu(
     """One random view of each square uint8 tile (n, px, px, 3), as uint8 on the tiles' device."""
     if not len(tiles):
         return tiles.clone()
-    views = draw_views(len(tiles), rng, strength)
+    views = draw_views(len(tiles), tiles.shape[1], rng, strength)
     send = partial(torch.as_tensor, dtype=torch.float32, device=tiles.device)
     # Half precision cannot address single pixels of a tile.
     with torch.autocast(tiles.device.type, enabled=False):
-        images = _warp(tiles.permute(0, 3, 1, 2).float(), send(views.warp))
+        images = _warp(tiles.permute(0, 3, 1, 2).float(), send(_warps(views, tiles.shape[1])))
         images = _restain(images, send(views.colour), send(views.lift))
         # Choosing on the CPU spares the device a synchronisation.
         if chosen := np.flatnonzero(views.sigma).tolist():
@@ -46,6 +46,12 @@ def augment_gpu(
         if chosen := np.flatnonzero(views.quality).tolist():
             images[chosen] = _compress(images[chosen], send(views.quality[chosen]))
     return images.round_().clamp_(0, 255).to(torch.uint8).permute(0, 2, 3, 1).contiguous()
+
+
+def _warps(views: Views, side: int) -> np.ndarray:
+    """Matrices (n, 2, 2) from a view's x and y to its tile's, both measured from the centre."""
+    axes = np.where(views.swap[:, None, None], np.eye(2)[::-1], np.eye(2))
+    return axes * np.where(views.flip, -1, 1)[:, None, :] * (1 - 2 * views.margin / side)[:, None, None]
 
 
 def _warp(images: Tensor, warp: Tensor) -> Tensor:
@@ -77,7 +83,7 @@ def _blur(images: Tensor, kernels: Tensor) -> Tensor:
 def _compress(images: Tensor, quality: Tensor) -> Tensor:
     """What JPEG loses: the rounding of each 8 x 8 block's cosine coefficients."""
     side = images.shape[-1]
-    padded = functional.pad(images - 128, (0, -side % 8, 0, -side % 8), mode="replicate")
+    padded = functional.pad(images.round() - 128, (0, -side % 8, 0, -side % 8), mode="replicate")
     planes = torch.einsum("dc,nchw->ndhw", images.new_tensor(TO_YCBCR), padded)
     blocks = planes.unfold(2, 8, 8).unfold(3, 8, 8)  # (n, 3, rows, columns, 8, 8)
     basis = images.new_tensor(np.cos(np.outer(np.arange(8), np.arange(8) + 0.5) * np.pi / 8) / 2)

@@ -35,7 +35,10 @@ def _decode_jpeg(header: bytes, width: int, height: int, data: bytes, index: int
     """Strict, since libjpeg would otherwise fill the rest of a damaged tile with grey."""
     if not data.startswith(START_OF_IMAGE):
         raise ValueError("not a JPEG stream")
-    return simplejpeg.decode_jpeg(header + data[2:], min_width=width, min_height=height, strict=True)
+    pixels = simplejpeg.decode_jpeg(header + data[2:], min_width=width, min_height=height, strict=True)
+    if pixels.shape[0] > height or pixels.shape[1] > width:
+        raise ValueError("the JPEG stream is larger than its tile")
+    return pixels
 
 
 def _decode_ycbcr_jpeg2000(data: bytes, index: int) -> np.ndarray:

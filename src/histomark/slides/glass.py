@@ -45,7 +45,8 @@ def measure(rgb: np.ndarray, mpp: float) -> Appearance:
 
 
 def _spread(red: np.ndarray, green: np.ndarray, blue: np.ndarray) -> np.ndarray:
-    return np.maximum(np.maximum(red, green), blue) - np.minimum(np.minimum(red, green), blue)
+    most, least = np.maximum(red, green), np.minimum(red, green)
+    return np.subtract(np.maximum(most, blue, out=most), np.minimum(least, blue, out=least), out=most)
 
 
 def _find_glass(pixels: np.ndarray, texture: np.ndarray) -> tuple[np.ndarray, float]:

@@ -26,6 +26,13 @@ def cut_off(path: Path) -> HistomarkError:
     return HistomarkError(f"{path.name} is cut off: it ends before its image does. Copy it again.")
 
 
+def unreadable(path: Path, error: Exception) -> HistomarkError:
+    cause = getattr(error, "strerror", None) or error
+    return HistomarkError(
+        f"{path.name} cannot be read ({cause}). Check the file, its disk or what it links to."
+    )
+
+
 def not_colour(path: Path) -> HistomarkError:
     return HistomarkError(
         f"{path.name} is not an RGB image: it may be fluorescence or a mask. Give brightfield scans."

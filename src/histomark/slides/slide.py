@@ -8,7 +8,16 @@ import numpy as np
 from openslide import OpenSlide
 
 from histomark.errors import HistomarkError
-from histomark.slides.levels import WHITE, Box, DamagedChunkError, Level, Scan, best_level, resample
+from histomark.slides.levels import (
+    WHITE,
+    Box,
+    DamagedChunkError,
+    Level,
+    Scan,
+    best_level,
+    resample,
+    unreadable,
+)
 from histomark.slides.plain import open_picture
 from histomark.slides.resolution import Resolution, resolve
 from histomark.slides.tiff import is_tiff, open_tiff
@@ -113,9 +122,7 @@ def open_slide(path: Path | str, mpp: float | None = None, fallback_mpp: float |
     except HistomarkError:
         raise
     except OSError as error:
-        raise HistomarkError(
-            f"{path.name} cannot be read ({error.strerror or error}). Check the file, or what it links to."
-        ) from error
+        raise unreadable(path, error) from error
     except Exception as error:  # a damaged header fails inside the format libraries in any number of ways
         raise HistomarkError(f"{path.name} is damaged or cut off ({error}). Copy it again.") from error
     try:

@@ -15,4 +15,5 @@ DENSITY = -np.log(np.arange(1, 257, dtype=np.float32) / 256)
 
 def is_pink(red: np.ndarray, green: np.ndarray, blue: np.ndarray) -> np.ndarray:
     """Whether densities have the pink to mauve of an even deposit stained with H&E."""
-    return (green > 1.15 * red) & (green > 1.3 * blue) & (green > 0.15) & (green < 1.5)
+    light_enough = (green < 1.0) | ((green < 1.5) & (red < blue))  # a deep, even violet is a pen's
+    return (green > 1.15 * red) & (green > 1.3 * blue) & (green > 0.15) & light_enough

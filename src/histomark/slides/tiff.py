@@ -24,6 +24,7 @@ from histomark.slides.levels import (
     cut_off,
     not_colour,
     on_white,
+    unreadable,
     whole_image_level,
 )
 
@@ -135,9 +136,12 @@ def _check_colour(path: Path, planes: Sequence[TiffPage]) -> None:
 
 
 def _read_bytes(tiff: TiffFile, lock: threading.Lock, offset: int, count: int) -> bytes:
-    with lock:
-        tiff.filehandle.seek(offset)
-        return tiff.filehandle.read(count)
+    try:
+        with lock:
+            tiff.filehandle.seek(offset)
+            return tiff.filehandle.read(count)
+    except OSError as error:
+        raise unreadable(Path(tiff.filename), error) from error
 
 
 def _levels(planes: Sequence[TiffPage], base: TiffPage, read: Callable[[int, int], bytes]) -> list[Level]:
@@ -153,6 +157,8 @@ def _levels(planes: Sequence[TiffPage], base: TiffPage, read: Callable[[int, int
         for plane, decoder in zip(planes, plane_decoders, strict=True):
             for index in range(row * columns + column, len(plane.dataoffsets), columns * rows):
                 if not plane.databytecounts[index]:
+                    if base.is_svs and downsample > 1:
+                        raise DamagedChunkError("Aperio's software left out a tile of a coarse level")
                     return None
                 data = read(plane.dataoffsets[index], plane.databytecounts[index])
                 try:
@@ -165,7 +171,7 @@ def _levels(planes: Sequence[TiffPage], base: TiffPage, read: Callable[[int, int
     levels = [
         Level(
             downsample * factor,
-            (math.ceil(width / factor), math.ceil(height / factor)),
+            (width // factor, height // factor),  # a last, partial pixel would mix in the tile's padding
             (chunk[0] // factor, chunk[1] // factor),
             partial(decode, [choices[factor] for choices in by_plane]),
         )

@@ -15,7 +15,7 @@ TILING_VERSION = 1
 MIN_TISSUE = 0.25
 MAX_DROPPED = 0.1
 MAX_UPSCALING = 4.5
-MAX_GRID = 10_000_000
+MAX_GRID = 5_000_000
 
 
 @dataclass(frozen=True)
@@ -40,6 +40,11 @@ def lay_tiles(
 ) -> TileGrid:
     """The tiles with tissue, on a grid from the slide's origin; HistomarkError if there is none."""
     size = tile_size(slide, tile_px, mpp)
+    if size > min(slide.size):
+        raise HistomarkError(
+            f"{slide.path.name} ({slide.size[0]} x {slide.size[1]} pixels) is smaller than one tile "
+            f"({size} pixels). Check its resolution, or lower --tile-px."
+        )
     coords = _grid(slide, size)
     coords = coords[coverage(mask.tissue, mask.box, coords, size) >= MIN_TISSUE]
     coords = coords[coverage(mask.dropped, mask.box, coords, size) <= MAX_DROPPED]

@@ -10,7 +10,7 @@ from openslide import OpenSlide, OpenSlideError
 from tifffile import TiffFile
 
 from histomark.slides import dicom
-from histomark.slides.levels import Box, DamagedChunkError, Level, Scan, cut_off, on_white
+from histomark.slides.levels import Box, DamagedChunkError, Level, Scan, cut_off, on_white, unreadable
 from histomark.slides.tiff import data_end, is_tiff
 
 BLOCK_PX = 512
@@ -29,13 +29,19 @@ class _Handle:
             block = self.slide.read_region(corner, level, (BLOCK_PX, BLOCK_PX))
         except OpenSlideError:
             # The fault may be another thread's, so only a handle that no one else holds can tell.
-            self.slide = OpenSlide(self.path)
+            self.slide = self._reopen()
             try:
-                with OpenSlide(self.path) as private:
+                with self._reopen() as private:
                     block = private.read_region(corner, level, (BLOCK_PX, BLOCK_PX))
             except OpenSlideError as error:
                 raise DamagedChunkError(str(error)) from error
         return on_white(np.asarray(block))
+
+    def _reopen(self) -> OpenSlide:
+        try:
+            return OpenSlide(self.path)
+        except OpenSlideError as error:
+            raise unreadable(self.path, error) from error
 
     def close(self) -> None:
         self.slide.close()
