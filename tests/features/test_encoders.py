@@ -235,6 +235,16 @@ def test_a_bare_checkpoint_is_recognised_or_named(tmp_path):
     assert load_encoder(EncoderChoice("test_resnet", str(file))).provenance().key == encoder.provenance().key
 
 
+def test_a_bare_vit_is_recognised_unless_it_may_need_its_own_normalisation(tmp_path):
+    file = tmp_path / "net.pth"
+    torch.save(generated(vit_shapes("timm+scale", 192, 1, 3, 16, 64, 32, 4, 1)), file)
+    assert load_encoder(file)(PIXELS).shape == (2, 192)
+    shapes = vit_shapes(*PUBLISHED_VITS["lunit-vits16"])
+    torch.save({key: torch.zeros(()).expand(shape) for key, shape in shapes.items()}, file)
+    with pytest.raises(HistomarkError, match="shapes of lunit-vits16"):
+        load_encoder(file)
+
+
 def test_loading_is_strict(tmp_path):
     state = tiny().network.state_dict()
     del state["layer2.0.conv1.weight"]
@@ -264,11 +274,12 @@ def test_what_cannot_be_loaded_says_what_to_do(name, message):
 
 
 def failing_hub(monkeypatch, error, cached=None):
-    def download(*_):
+    def download(*_, **__):
         raise error
 
     monkeypatch.setattr(hub, "try_to_load_from_cache", lambda *_: cached)
     monkeypatch.setattr(hub, "hf_hub_download", download)
+    monkeypatch.setattr(hub, "get_hf_file_metadata", download)
 
 
 def test_a_gated_or_unreachable_model_gets_its_steps(monkeypatch):

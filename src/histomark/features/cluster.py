@@ -3,7 +3,8 @@
 import logging
 import uuid
 from collections.abc import Callable, Generator, Sequence
-from typing import TypeVar
+from importlib.metadata import PackageNotFoundError, version
+from typing import Any, TypeVar
 
 from histomark.errors import HistomarkError
 from histomark.progress import log
@@ -37,6 +38,7 @@ def map_over_cluster(
         ) from error
     logging.getLogger("distributed").setLevel(logging.ERROR)
     with client:
+        _check_installed(client)
         if not client.nthreads():
             log.warning("The cluster at %s has no workers yet. Waiting for them.", address)
         futures = client.map(function, items, key=f"histomark-{uuid.uuid4().hex}", pure=False)
@@ -57,6 +59,19 @@ def map_over_cluster(
                 ) from error
             future.release()
             yield position, result
+
+
+def _check_installed(client: Any) -> None:
+    ours = version("histomark")
+    try:
+        found = {client.run_on_scheduler(version, "histomark"), *client.run(version, "histomark").values()}
+    except PackageNotFoundError:
+        found = set()
+    if found != {ours}:
+        raise HistomarkError(
+            f"The cluster's scheduler and workers do not all have histomark {ours}. "
+            "Start them from this environment."
+        )
 
 
 def worker_threads() -> int:

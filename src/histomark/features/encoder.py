@@ -34,7 +34,7 @@ class Encoder(nn.Module):
         self.files = files  # what it was loaded from
         self.register_buffer("mean", 255 * torch.tensor(recipe.mean), persistent=False)
         self.register_buffer("std", 255 * torch.tensor(recipe.std), persistent=False)
-        width = getattr(network, "head_hidden_size", None) or self.network.num_features
+        width: int = getattr(self.network, "head_hidden_size", None) or self.network.num_features
         self.dim: int = self.network.num_classes or width * (2 if recipe.pooling == "token+avg" else 1)
         self.early_indices, self.early_dim = _early_layers(network)
 
@@ -102,7 +102,7 @@ class Encoder(nn.Module):
 def _early_layers(network: Any) -> tuple[list[int], int]:
     """Every stage of a ResNet but the last, or a ViT's blocks at each quarter of its depth; their width."""
     if isinstance(network, timm.models.ResNet):
-        stages = network.feature_info[:-1]
+        stages: Any = network.feature_info[:-1]
         return list(range(len(stages))), sum(stage["num_chs"] for stage in stages)
     if type(network) is timm.models.VisionTransformer:
         blocks = sorted({len(network.blocks) * quarter // 4 - 1 for quarter in (1, 2, 3)} - {-1})
@@ -113,7 +113,7 @@ def _early_layers(network: Any) -> tuple[list[int], int]:
 def load_encoder(choice: EncoderChoice | str | Path = DEFAULT_ENCODER) -> Encoder:
     """The chosen encoder on the CPU, in evaluation mode. No code comes from a file or a hub."""
     if not isinstance(choice, EncoderChoice):
-        choice = EncoderChoice(str(choice))
+        choice = EncoderChoice(choice if isinstance(choice, str) else str(choice.absolute()))
     recipe = _named_recipe(choice.name)
     if recipe is None:
         encoder = _from_file(_locate(choice), choice.name)

@@ -4,7 +4,13 @@ import logging
 from collections.abc import Sequence
 from pathlib import Path
 
-from huggingface_hub import hf_hub_download, try_to_load_from_cache
+from huggingface_hub import (
+    constants,
+    get_hf_file_metadata,
+    hf_hub_download,
+    hf_hub_url,
+    try_to_load_from_cache,
+)
 from huggingface_hub.errors import EntryNotFoundError, HfHubHTTPError, LocalEntryNotFoundError
 
 from histomark.errors import HistomarkError
@@ -22,6 +28,8 @@ def fetch(repository: str, names: Sequence[str] = WEIGHT_FILES) -> Path:
     logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
     for name in names:
         try:
+            # One request first: a download retries for minutes before it admits that there is no network.
+            get_hf_file_metadata(hf_hub_url(repository, name), timeout=constants.HF_HUB_ETAG_TIMEOUT)
             return Path(hf_hub_download(repository, name))
         except Exception as error:  # the hub client's errors differ with its version and its HTTP library
             if not _is_absent(error):

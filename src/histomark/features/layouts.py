@@ -54,7 +54,8 @@ def _contents(path: Path) -> _Contents:
         return _Contents({"features": npy_array(path)})
     if suffix not in H5_SUFFIXES:
         return _Contents(npz_arrays(path) if suffix == ".npz" else pt_arrays(path))
-    arrays, attributes = {}, {}
+    arrays = {}
+    attributes: dict[str, Any] = {}
     with open_h5(path) as file:
         for name, item in file.items():
             if isinstance(item, h5py.Dataset):

@@ -22,7 +22,8 @@ _COMMON_ARCHITECTURES = (
     *("test_resnet", "test_vit", "densenet121", "efficientnet_b0", "convnext_tiny", "convnext_base"),
     "swin_tiny_patch4_window7_224",
 )
-_NAME_IT = "Name its architecture: --encoder NAME --encoder-weights FILE, with a table name or a timm name."
+_STEM = "patch_embed.proj.6.weight"  # only CTransPath has it
+_NAME_IT = "Say what it is: --encoder NAME --encoder-weights FILE, with a table name or a timm name."
 
 
 def timm_recipe(name: str) -> Recipe:
@@ -32,9 +33,7 @@ def timm_recipe(name: str) -> Recipe:
 
 
 def recognise(file: Path, weights: Weights, name: str) -> Recipe:
-    config, preprocessing = (
-        read_json(path) if path.is_file() else {} for path in map(file.with_name, CONFIG_FILES)
-    )
+    config, preprocessing = map(_read_config, map(file.with_name, CONFIG_FILES))
     try:
         if "histomark" in config:
             check_version(config["histomark"]["format_version"], file.with_name("config.json"))
@@ -49,12 +48,34 @@ def recognise(file: Path, weights: Weights, name: str) -> Recipe:
         raise HistomarkError(f"The network in {file} is of no known layout ({error}). {_NAME_IT}") from error
     if recipe is None:
         raise HistomarkError(f"The network in {file} was not recognised. {_NAME_IT}")
+    _refuse_lookalikes(file, recipe, weights)
     log.warning(
         "%s has no config.json beside it, so it is taken for %s with %s normalisation. If it is a model of "
         "`histomark encoders`, use --encoder NAME --encoder-weights FILE.",
         *(file.name, recipe.architecture, recipe.normalisation),
     )
     return recipe
+
+
+def _read_config(path: Path) -> dict[str, Any]:
+    return read_json(path) if path.is_file() else {}
+
+
+def _refuse_lookalikes(file: Path, recipe: Recipe, weights: Weights) -> None:
+    """Shapes tell nothing of normalisation or pooling, so a network that may need others must be named."""
+    for row in encoder_table().values():
+        is_other = (row.normalisation, row.pooling) != (recipe.normalisation, recipe.pooling)
+        if (
+            is_other
+            and "cls_token" in weights
+            and row.dim in (width := recipe.arguments.get("embed_dim", 0), 2 * width)
+        ):
+            positions = (network := empty_network(row)).state_dict().get("pos_embed")
+            if positions is not None and not misfits(network, weights | {"pos_embed": positions}):
+                raise HistomarkError(
+                    f"{file.name} has the shapes of {row.name}, whose normalisation or pooling differs, "
+                    f"and no config.json beside it. {_NAME_IT}"
+                )
 
 
 def _with_timm_settings(recipe: Recipe, settings: dict[str, Any]) -> Recipe:
@@ -73,11 +94,21 @@ def _from_timm_config(name: str, config: dict[str, Any], weights: Weights) -> Re
     arguments = {key: value for key, value in config.get("model_args", {}).items() if key != "num_classes"}
     if not arguments.get("global_pool", True):
         del arguments["global_pool"]  # it would return every token
-    recipe = replace(timm_recipe(config["architecture"]), name=name, arguments=arguments)
+    recipe = replace(
+        timm_recipe(config["architecture"]),
+        name=name,
+        arguments=arguments,
+        convolutional_stem=_STEM in weights,
+    )
     recipe = _with_timm_settings(recipe, config.get("pretrained_cfg", config))
     if "cls_token" in weights and misfits(network := empty_network(recipe), weights):
         # Several pathology models leave it to their users to pass the arguments that the file lacks.
-        shaped = _vit(name, weights, network.blocks[0].attn.num_heads)
+        width = weights["cls_token"].shape[-1]
+        shaped = _vit(
+            name,
+            weights,
+            network.blocks[0].attn.num_heads if width == network.embed_dim else _USUAL_HEADS[width],
+        )
         return replace(shaped, mean=recipe.mean, std=recipe.std)
     return recipe
 
@@ -108,7 +139,7 @@ def _from_shapes(name: str, weights: Weights) -> Recipe | None:
         # CLIP's activation and normalisation cannot be told from shapes.
         heads = _USUAL_HEADS[weights["cls_token"].shape[-1]]
         return None if "norm_pre.weight" in weights else _vit(name, weights, heads)
-    if "patch_embed.proj.6.weight" in weights:
+    if _STEM in weights:
         return replace(encoder_table()["ctranspath"], name=name)
     for architecture in _COMMON_ARCHITECTURES:
         if not misfits(empty_network(Recipe(name, architecture)), weights):

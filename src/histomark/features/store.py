@@ -110,7 +110,7 @@ class FeatureFile:
 def _read(last: StoredArray, early: StoredArray | None, rows: Rows, layers: Layers) -> np.ndarray:
     if early is None and layers == "early":
         raise HistomarkError(f"{last.path.name} holds no features of earlier layers. Use the last layer's.")
-    wanted = {"last": [last], "early": [early], "all": [last, early]}[layers]
+    wanted = (None if layers == "early" else last, None if layers == "last" else early)
     parts = [array.read(rows) for array in wanted if array is not None]
     return (
         parts[0].astype(np.float32, copy=False)
