@@ -67,6 +67,12 @@ def test_without_patches_the_tile_size_comes_from_the_grid(tmp_path):
     assert only(tmp_path).tile_size == 512
 
 
+def test_a_file_with_only_some_of_tridents_attributes(tmp_path):
+    attributes = {"coords": {"patch_size_level0": 600}, "features": {"encoder": "mine"}}
+    write_h5(tmp_path / "S.h5", attributes, features=VECTORS, coords=COORDS)
+    assert (only(tmp_path).tile_size, only(tmp_path).provenance) == (600, Provenance(6, encoder="mine"))
+
+
 def test_a_trident_job_with_every_file_accounted_for(tmp_path):
     write_trident(tmp_path / "20x/features_uni_v1/A.h5", "uni_v1")
     write_trident(tmp_path / "20x/features_uni_v1/B.h5", "uni_v1")

@@ -10,7 +10,6 @@ from histomark.features.table import encoder_table, find_recipe
 _CORE_GFLOPS = 80
 _GPU_GFLOPS = 60_000
 _TILES_READ_A_CORE_SECOND = 600
-_BYTES_A_DIMENSION = 6  # float32, and about as many float16 values from earlier layers
 
 
 @dataclass(frozen=True)
@@ -30,11 +29,12 @@ def estimate_extraction(
     assert recipe.gflops and recipe.dim
     cores = cores or available_cores()
     work = tiles * recipe.gflops * ((tile_px or recipe.tile_px) / 224) ** 2
+    early_layers = 3 if recipe.architecture.startswith("vit") else 1  # in float16, each about as wide
     reading = tiles / _TILES_READ_A_CORE_SECOND / cores
     return Estimate(
         cpu_seconds=work / _CORE_GFLOPS / cores + reading,
         gpu_seconds=max(work / _GPU_GFLOPS, reading),
-        bytes=tiles * recipe.dim * _BYTES_A_DIMENSION,
+        bytes=tiles * recipe.dim * (4 + 2 * early_layers),
         is_known=known is not None,
     )
 

@@ -11,7 +11,7 @@ from huggingface_hub import (
     hf_hub_url,
     try_to_load_from_cache,
 )
-from huggingface_hub.errors import EntryNotFoundError, HfHubHTTPError, LocalEntryNotFoundError
+from huggingface_hub.errors import HfHubHTTPError
 
 from histomark.errors import HistomarkError
 from histomark.progress import log
@@ -34,7 +34,10 @@ def fetch(repository: str, names: Sequence[str] = WEIGHT_FILES) -> Path:
         except Exception as error:  # the hub client's errors differ with its version and its HTTP library
             if not _is_absent(error):
                 raise HistomarkError(_steps(repository, error)) from error
-    raise HistomarkError(f"{repository} holds no {' or '.join(names)}. Choose one from `histomark encoders`.")
+    raise HistomarkError(
+        f"{repository} was not found on the hub, or holds no {' or '.join(names)}. Check the name, "
+        "or download its weights on another machine and give the file with --encoder-weights."
+    )
 
 
 def fetch_folder(repository: str, extras: Sequence[str]) -> Path:
@@ -51,14 +54,18 @@ def fetch_folder(repository: str, extras: Sequence[str]) -> Path:
 
 
 def _is_absent(error: Exception) -> bool:
-    return isinstance(error, EntryNotFoundError) and not isinstance(error, LocalEntryNotFoundError)
+    return _status(error) == 404
+
+
+def _status(error: Exception) -> int | None:
+    refusal = error if isinstance(error, HfHubHTTPError) else error.__cause__
+    return refusal.response.status_code if isinstance(refusal, HfHubHTTPError) else None
 
 
 def _steps(repository: str, error: Exception) -> str:
     page = f"https://huggingface.co/{repository}"
     by_hand = f"download its weights from {page} on any machine and give the file with --encoder-weights"
-    refusal = error if isinstance(error, HfHubHTTPError) else error.__cause__
-    if isinstance(refusal, HfHubHTTPError) and refusal.response.status_code in (401, 403, 404):
+    if _status(error) in (401, 403):
         return (
             f"Hugging Face refused {repository}: it is gated, private or misspelt. "
             f"1. Ask for access at {page}. 2. Run `hf auth login`, or set HF_TOKEN. "

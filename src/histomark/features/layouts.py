@@ -119,13 +119,16 @@ def _theirs(name: str, contents: _Contents, vectors: StoredArray) -> FeatureFile
             corners = corners or companion.arrays["coords"]
             attributes = dict(companion.attributes) | attributes
     provenance, side = Provenance(vectors.shape[1]), None
-    if "patch_size_level0" in attributes:
+    if attributes.keys() >= {"patch_size", "target_magnification"}:
         encoder = attributes.get("encoder") or _trident_encoder(vectors.path)
         # TRIDENT records a power, not a resolution: 20x stands for 0.5 um/px.
         mpp = 10 / float(attributes["target_magnification"])
         provenance = _provenance(vectors, "TRIDENT", encoder, attributes["patch_size"], mpp)
+    elif "encoder" in attributes:
+        provenance = replace(provenance, encoder=str(attributes["encoder"]))
+    if "patch_size_level0" in attributes:
         side = float(attributes["patch_size_level0"])
-    elif "patch_level" in attributes:
+    elif attributes.keys() >= {"patch_size", "patch_level"}:
         side = float(attributes["patch_size"]) * int(np.ravel(attributes.get("downsample", 1))[0])
     elif corners:
         side = _usual_step(corners.read())
