@@ -63,7 +63,8 @@ class Model:
     def folds(self, device: torch.device) -> list[FoldModel]:
         return [FoldModel.load(_fold_folder(self.path, n), None, device) for n in range(self.fold_count)]
 
-    def encoder(self, weights: Path | None) -> EncoderChoice:
+    def encoder(self, name: str | None, weights: Path | None) -> EncoderChoice:
+        """Models hold their encoder, unless it is gated or they were trained on a folder of features."""
         if (self.path / ENCODER).exists():
             return EncoderChoice(str(self.path / ENCODER))
         if self.provenance.tool != "histomark" or not self.provenance.encoder:
@@ -71,7 +72,7 @@ class Model:
                 f"The model was trained on features of {self.provenance.describe()}, which histomark did not "
                 "make. Extract the new slides' features in the same way, and give that folder."
             )
-        return EncoderChoice(self.provenance.encoder, str(weights) if weights else None)
+        return EncoderChoice(name or self.provenance.encoder, str(weights) if weights else None)
 
     def has_seen_patient(self, case: Case) -> bool:
         return _patient_digest(case) in self.seen

@@ -59,7 +59,7 @@ def predict(
         else:
             extractor = Extractor.of(input, out, settings, saved.provenance.tile_px, saved.provenance.mpp)
             features = Features.extracted(
-                found.cohort.sources, extractor, saved.encoder(settings.encoder_weights)
+                found.cohort.sources, extractor, saved.encoder(settings.encoder, settings.encoder_weights)
             )
         cohort = found.cohort.without(features.skipped)
         caution = check_compatible(saved.provenance, features.provenance)

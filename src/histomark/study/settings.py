@@ -151,7 +151,8 @@ class CompareSettings(Settings):
 class PredictSettings(TableSettings, SlideSettings, MachineSettings, PlaceSettings):
     """Prediction"""
 
-    encoder_weights: Path | None = Field(None, description="of a gated encoder, which models do not hold")
+    encoder: NameOrPath | None = Field(None, description="where to find it, if the model holds none")
+    encoder_weights: Path | None = Field(None, description="a local file with that encoder's weights")
     unrelated_ids: bool = Field(False, description="patient ids that match the training's do so by chance")
 
 
