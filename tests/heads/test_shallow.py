@@ -20,7 +20,8 @@ from histomark.heads.shallow.simplex import project_rows, uniform_weights
 
 @pytest.fixture(autouse=True)
 def few_inducing_points(monkeypatch):
-    monkeypatch.setattr(miplgp, "INDUCING_POINTS", 48)
+    monkeypatch.setattr(miplgp, "FIRST_POINTS", 32)
+    monkeypatch.setattr(miplgp, "FINAL_POINTS", 48)
 
 
 def planted(count, seed):
@@ -168,12 +169,11 @@ def test_dirichlet_targets():
     np.testing.assert_allclose(targets, [-13.81556, -1.79135], atol=1e-5)
 
 
-def test_with_every_instance_an_inducing_point_the_process_is_the_exact_one(monkeypatch):
-    monkeypatch.setattr(miplgp, "ROUNDS", 1)
+def test_with_every_instance_an_inducing_point_the_process_is_the_exact_one():
     rng = np.random.default_rng(0)
     instances, unseen = rng.normal(size=(2, 30, 4)).astype(np.float32)
     allowed = np.column_stack([instances[:, 0] > 0, instances[:, 0] < 0.5, np.ones(30, bool)])
-    process = miplgp.fit_miplgp(instances, allowed[:, :2], rng)
+    process, _ = miplgp.condition(instances, uniform_weights(allowed), instances, 30, rng)
     targets, noise = (part[:, 0] for part in miplgp.dirichlet_targets(uniform_weights(allowed)))
     kernel = float(process.amplitude[0]) * Matern(float(process.length[0]), nu=2.5)
     exact = GaussianProcessRegressor(kernel, alpha=noise, optimizer=None).fit(

@@ -162,7 +162,8 @@ def test_splits_are_read_in_the_order_of_their_numbers(tmp_path):
     ("train", "test", "message"),
     [
         ([1, 2], [2, 3], "bag 2 more than once"),
-        ([1], [4], "names bag 4"),
+        ([1], [4], "up to 4, but .* has 3"),
+        ([1], [2], "up to 2, but .* has 3"),
         ([0], [1], "add 1"),
         ([1], [], "no test"),
     ],

@@ -116,7 +116,7 @@ class PositionEncoder(nn.Module):
         # Convolution is linear, so the three are one whose kernel is their sum.
         kernel = self.large.weight + functional.pad(self.medium.weight, [1] * 4)
         kernel = kernel + functional.pad(self.small.weight, [2] * 4)
-        bias = sum(layer.get_parameter("bias") for layer in self.children())
+        bias = torch.stack([layer.get_parameter("bias") for layer in self.children()]).sum(dim=0)
         grid = grid + functional.conv2d(grid, kernel, bias, padding=3, groups=len(kernel))
         return torch.cat([tokens[:, :1], grid.flatten(2).mT], dim=1)
 

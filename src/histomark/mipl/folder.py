@@ -12,7 +12,7 @@ from histomark.heads.registry import HEADS, recipe_for
 from histomark.heads.settings import HeadSettings
 from histomark.mipl.bagset import BagSet, Split
 from histomark.mipl.runner import SplitResult, run_split
-from histomark.storage import FORMAT_VERSION, check_version, fingerprint, read_json, write_json
+from histomark.storage import FORMAT_VERSION, check_version, fingerprint, read_json, remove, write_json
 
 MARKER = "benchmark.json"
 
@@ -48,6 +48,8 @@ def claim(out: Path, identity: dict[str, Any], overwrite: bool) -> None:
                 f"{out} holds a benchmark with different {listing(changed)}. "
                 "Give a new folder, or add --overwrite."
             )
+    # Written last, it marks a finished run, and an earlier one must not pass for this one.
+    remove(out / "metrics.json")
     write_json(out / MARKER, {"format_version": FORMAT_VERSION, **identity})
 
 

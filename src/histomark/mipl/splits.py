@@ -75,9 +75,10 @@ def _read_split(path: Path, bag_count: int) -> Split:
     if not len(train) or not len(test):
         raise HistomarkError(f"{path} has no training bags or no test bags. List some of each.")
     numbers, times = np.unique(np.concatenate([train, test]), return_counts=True)
-    if numbers[-1] > bag_count:
+    # All of bags 1 to n and no others: the split of a smaller benchmark.
+    if numbers[-1] > bag_count or numbers[-1] == len(numbers) < bag_count:
         raise HistomarkError(
-            f"{path} names bag {numbers[-1]}, but the data file has {bag_count} bags. "
+            f"{path} divides bags up to {numbers[-1]}, but the data file has {bag_count} bags. "
             "Keep each benchmark in a folder of its own, beside its own index folder."
         )
     if times.max() > 1:
