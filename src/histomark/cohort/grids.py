@@ -116,15 +116,16 @@ def _workbook(path: Path, content: bytes, wanted: str | None) -> list[Sheet]:
 def _cells(workbook: CalamineWorkbook, name: str) -> Grid:
     try:
         sheet = workbook.get_sheet_by_name(name, load_merged_cells=True)
+        merged = sheet.merged_cell_ranges or []
     except MergedCellsNotSupported:  # LibreOffice's own format
-        sheet = workbook.get_sheet_by_name(name, load_merged_cells=False)
+        sheet, merged = workbook.get_sheet_by_name(name, load_merged_cells=False), []
     bottom, right = sheet.end or (0, 0)
     if (bottom + 1) * (right + 1) > MAX_CELLS:
         raise HistomarkError(
             f"The sheet {name!r} spans over {MAX_CELLS:,} cells. Copy the table alone into a new workbook."
         )
     grid = [[_as_text(value) for value in row] for row in sheet.to_python(skip_empty_area=False)]
-    _fill_down(grid, sheet.merged_cell_ranges or ())
+    _fill_down(grid, merged)
     return grid
 
 
