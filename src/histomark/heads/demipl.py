@@ -17,7 +17,7 @@ def attention_loss(scores: Tensor, layout: Layout) -> Tensor:
 
 
 class PlainDEMIPL(Head):
-    """DEMIPL-MD: the attention of Eq. 1 with no loss of its own. Subclasses weigh the same scores otherwise."""
+    """DEMIPL-MD: the attention of Eq. 1 with no loss of its own. Its successors override `weigh`."""
 
     def __init__(self, dim: int, classes: int, recipe: Recipe) -> None:
         super().__init__(dim, classes, recipe)

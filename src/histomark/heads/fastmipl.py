@@ -79,5 +79,5 @@ class FastMIPL(Head):
 
     def penalty(self, pooled: Pooled, layout: Layout, candidates: Tensor) -> Tensor:
         prior = self.prior_log_variance.repeat_interleave(self.recipe.width, dim=1)
-        # The authors sum the likelihood over samples; here it is averaged, so the divergence shrinks to match.
+        # The authors sum the likelihood over samples; here it is averaged, so the divergence shrinks too.
         return gaussian_divergence(self.mean, self.factor(), prior) / (self.training_bags * SAMPLES)

@@ -56,7 +56,7 @@ def build_inputs(dim: int, recipe: Recipe) -> Standardiser | ImageDescriber:
         return Standardiser(dim)
     if dim != SIDE**2:
         raise HistomarkError(
-            f"The images regime and the cnn stem take {SIDE} x {SIDE} images, but an instance has {dim} values. "
-            "Use the vectors regime and another stem."
+            f"The images regime and the cnn stem take {SIDE} x {SIDE} images, but an instance has {dim} "
+            "values. Use the vectors regime and another stem."
         )
     return PixelStandardiser(dim) if recipe.stem == "cnn" else ImageDescriber()

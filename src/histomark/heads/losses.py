@@ -10,6 +10,8 @@ from torch import Tensor
 
 from histomark.heads.feed import Feed
 
+ANNEALING = 0.5  # share of the training
+
 
 def among(logits: Tensor, candidates: Tensor) -> Tensor:
     """The probabilities renormalised on the candidates."""
@@ -46,10 +48,20 @@ class CandidateLoss:
 
 
 class MarginalLoss(CandidateLoss):
-    """Maximum likelihood: the true class is one of the candidates (Jin and Ghahramani, NeurIPS 2002)."""
+    """Maximum likelihood by EM (Jin and Ghahramani, NeurIPS 2002), annealed.
+
+    Cross-entropy against the head's own belief among the candidates has the gradient of `marginal_loss`.
+    That belief is trusted only gradually: taken at once, a class that starts behind is never learnt.
+    """
+
+    def __init__(self, candidates: Tensor) -> None:
+        super().__init__(candidates)
+        self.log_prior = torch.zeros_like(candidates, dtype=torch.float32)
 
     def __call__(self, logits: Tensor, bags: Tensor, progress: float) -> Tensor:
-        return marginal_loss(logits, self.candidates[bags])
+        trust = min(progress / ANNEALING, 1) ** 2
+        belief = among(trust * logits.detach() + self.log_prior[bags], self.candidates[bags])
+        return weighted_cross_entropy(logits, belief)
 
 
 class MomentumLoss(CandidateLoss):

@@ -20,7 +20,7 @@ def temperature_at(progress: float) -> float:
 
 
 def standardise_within(scores: Tensor, layout: Layout) -> Tensor:
-    """(instances, 1) -> the same, with mean 0 and deviation 1 in each bag; no gradient through the deviation."""
+    """Scores (instances, 1) with mean 0 and deviation 1 in each bag. The deviation carries no gradient."""
     centred = scores - layout.spread(layout.mean(scores))
     variance = layout.sum(centred.detach().square()) / (layout.sizes[:, None] - 1).clamp(min=1)
     return centred / layout.spread(variance.sqrt().clamp(min=1e-4))

@@ -1,8 +1,8 @@
 """Resolve candidate sets before training, from the labels of other bags that hold similar instances.
 
-An instance of class c has look-alikes only in bags that have c as a candidate, while a background instance has
-them everywhere. A network must find this out through its own first guesses, and with many false labels it
-learns those guesses by heart instead. Here a bag never votes for itself.
+An instance of class c has look-alikes only in bags that have c as a candidate, while a background instance
+has them everywhere. A network must find this out through its own first guesses, and with many false labels
+it learns those guesses by heart instead. Here a bag never votes for itself.
 """
 
 import numpy as np
@@ -12,7 +12,7 @@ from torch.nn.functional import embedding_bag, pad
 
 from histomark.heads.feed import Feed
 from histomark.heads.layout import Layout
-from histomark.heads.losses import CandidateLoss, among, weighted_cross_entropy
+from histomark.heads.losses import MarginalLoss, among
 
 # These three bound the search, so that its cost grows no faster than the number of bags.
 INSTANCES = 64  # of each bag
@@ -26,7 +26,7 @@ BLOCK = 2048
 
 
 def nearest_bags(instances: Tensor, layout: Layout, voters: Tensor, count: int) -> Tensor:
-    """For each instance, the `count` other bags among `voters` with the closest instances: (instances, count)."""
+    """For each instance, the other bags among `voters` with the closest instances: (instances, count)."""
     # With these extra columns one product gives x.v - |v|^2 / 2, which is highest for the closest v.
     bags = layout.split(torch.cat([instances, -instances.square().sum(dim=1, keepdim=True) / 2], dim=1))
     found = []
@@ -53,13 +53,12 @@ def vote(neighbours: Tensor, layout: Layout, candidates: Tensor) -> Tensor:
     return weights
 
 
-class NeighbourLoss(CandidateLoss):
-    """Cross-entropy against the neighbours' vote, updated by the head's own belief."""
+class NeighbourLoss(MarginalLoss):
+    """The marginal loss, with the neighbours' vote as each bag's prior."""
 
     def prepare(self, feed: Feed, rng: np.random.Generator) -> None:
         candidates = self.candidates.cpu()
         bags, classes = candidates.shape
-        self.log_votes = torch.zeros_like(self.candidates, dtype=torch.float32)
         count = min(NEIGHBOURS, min(bags, VOTERS) // (2 * classes))
         if count == 0 or candidates.sum() == bags:
             return
@@ -68,11 +67,7 @@ class NeighbourLoss(CandidateLoss):
         samples = [feed.sample(number, INSTANCES, rng) @ axes for number in range(bags)]
         layout = Layout([len(sample) for sample in samples])
         neighbours = nearest_bags(torch.cat(samples), layout, voters, count)
-        self.log_votes.copy_(vote(neighbours, layout, candidates).log())
-
-    def __call__(self, logits: Tensor, bags: Tensor, progress: float) -> Tensor:
-        belief = among(logits.detach() + self.log_votes[bags], self.candidates[bags])
-        return weighted_cross_entropy(logits, belief)
+        self.log_prior.copy_(vote(neighbours, layout, candidates).log())
 
 
 def _principal_axes(instances: Tensor) -> Tensor:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Collection, Mapping
 from dataclasses import asdict, dataclass, field, replace
+from numbers import Integral
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any, get_args
 
@@ -13,9 +14,9 @@ if TYPE_CHECKING:
     from histomark.heads.base import Head
 
 REGIMES: dict[str, dict[str, Any]] = {
-    "slides": {},
-    "vectors": {"epochs": 30, "learning_rate": 3e-3, "width": 128, "batch_bags": 32},
-    "images": {"epochs": 30, "learning_rate": 3e-3, "width": 128},
+    "slides": {"noise": 1.0},
+    "vectors": {"epochs": 20, "learning_rate": 1e-2, "batch_bags": 32},
+    "images": {"epochs": 20, "learning_rate": 3e-3, "noise": 0.4},
 }
 
 
@@ -35,15 +36,18 @@ class HeadRow:
 _DEMIPL = HeadRow("demipl:DEMIPL", "momentum", "disambiguation attention (Tang et al. 2023)")
 
 HEADS = {
-    "evidence": HeadRow("evidence:EvidenceHead", "marginal", "per-class pooling of instance evidence"),
+    "evidence": HeadRow(
+        "evidence:EvidenceHead",
+        "marginal",
+        "per-class pooling of instance evidence",
+        {"vectors": {"loss": "neighbours"}, "images": {"loss": "neighbours"}},
+    ),
     "abmil": HeadRow("abmil:ABMIL", "marginal", "gated attention (Ilse et al. 2018)"),
     "clam": HeadRow(
         "clam:CLAM", "marginal", "CLAM-SB: gated attention with an instance loss (Lu et al. 2021)"
     ),
     "clam-mb": HeadRow("clam:MultiBranchCLAM", "marginal", "CLAM with one attention branch a class"),
-    "transmil": HeadRow(
-        "transmil:TransMIL", "marginal", "Nystrom self-attention (Shao et al. 2021)", {"all": {"width": 128}}
-    ),
+    "transmil": HeadRow("transmil:TransMIL", "marginal", "Nystrom self-attention (Shao et al. 2021)"),
     "demipl": _DEMIPL,
     "demipl-md": replace(_DEMIPL, summary="DEMIPL without its attention loss", target="demipl:PlainDEMIPL"),
     "demipl-pr": replace(_DEMIPL, summary="DEMIPL with PRODEN's weights", loss="proden"),
@@ -71,7 +75,7 @@ LOSSES = {
     "margin": "losses:MarginLoss",
 }
 
-_AT_LEAST_ONE = ("epochs", "batch_bags", "max_instances", "patience", "width")
+_COUNTS = ("epochs", "batch_bags", "max_instances", "patience", "width")
 
 
 def recipe_for(settings: HeadSettings) -> Recipe:
@@ -86,6 +90,11 @@ def recipe_for(settings: HeadSettings) -> Recipe:
     recipe = Recipe(**(REGIMES[settings.regime] | own | chosen))
     check_name("loss", recipe.loss, LOSSES)
     check_name("stem", recipe.stem, get_args(Stem))
+    if recipe.loss == "linear" and recipe.head != "fastmipl":
+        raise HistomarkError(
+            f"The linear loss needs the bounded scores of fastmipl; with {recipe.head} it has no minimum. "
+            "Choose another loss."
+        )
     _check_ranges(recipe)
     return recipe
 
@@ -104,7 +113,11 @@ def check_name(kind: str, name: str, known: Collection[str]) -> None:
 
 
 def _check_ranges(recipe: Recipe) -> None:
-    rules = {name: (getattr(recipe, name) >= 1, "at least 1") for name in _AT_LEAST_ONE} | {
+    counts = {name: getattr(recipe, name) for name in _COUNTS}
+    rules = {
+        name: (isinstance(n, Integral) and n >= 1, "a whole number from 1") for name, n in counts.items()
+    }
+    rules |= {
         "learning_rate": (0 < recipe.learning_rate < math.inf, "above 0"),
         "weight_decay": (0 <= recipe.weight_decay < math.inf, "0 or more"),
         "dropout": (0 <= recipe.dropout < 1, "from 0 to below 1"),

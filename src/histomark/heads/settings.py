@@ -40,8 +40,8 @@ class Recipe:
     head: str
     loss: str
     regime: Regime
-    epochs: int = 20
-    min_steps: int = 300  # a small cohort gets more epochs, unless `epochs` was set
+    epochs: int = 10
+    min_steps: int = 200  # a small cohort gets more epochs, unless `epochs` was set
     learning_rate: float = 1e-3
     weight_decay: float = 1e-2
     batch_bags: int = 16
@@ -49,7 +49,7 @@ class Recipe:
     patience: int = 5  # validation checks without a gain
     balance: bool = False  # weigh bags so that every class counts the same
     stem: Stem = "linear"
-    width: int = 256
-    dropout: float = 0.25
+    width: int = 128
+    dropout: float = 0.0
     noise: float = 0.0  # deviation of the noise added to standardised features
     subtyping: bool = False  # CLAM: the classes' evidence is mutually exclusive
