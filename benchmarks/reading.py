@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Callable
 from itertools import product
 from pathlib import Path
+from unittest import mock
 
 import cv2
 import known_masks
@@ -31,6 +32,7 @@ from histomark.slides.tissue import find_tissue
 from histomark.slides.vendors import open_vendor_format
 
 TILE_PX, MPP = 256, 0.5
+OVERVIEWS = (4, 8, 16)  # um/px
 # Codec, stored tile, um/px. Few scanners give exactly 0.5 or 0.25, and any other value costs a resize.
 READING_CASES = [
     ("jpeg-rgb", 240, 0.5),
@@ -94,11 +96,11 @@ def reading(options: argparse.Namespace) -> list[dict]:
             write_large_slide(path, (side, side), mpp, codec, stored, 1.0, options.data)
         with open_slide(path) as slide:
             rows.append(compare_reading(f"{codec}, {stored} px, {mpp} um/px", slide))
-    path = options.work / "jpeg-rgb-240-0.499.svs"
+    path = options.work / "jpeg-256-0.499.svs"
     with open_slide(path) as slide:
-        rows.append(compare_reading("a random tenth of the second slide", slide, share=0.1))
+        rows.append(compare_reading("a random tenth of the fourth slide", slide, share=0.1))
     with Slide(path, open_vendor_format(path), Resolution(0.499, "file")) as slide:
-        rows.append(compare_reading("the second slide, through OpenSlide in blocks", slide))
+        rows.append(compare_reading("the fourth slide, through OpenSlide in blocks", slide))
     with open_slide(options.data / "slides" / "cmu-1-small-region.svs") as slide:
         rows.append(compare_reading(slide.path.name, slide))
     return rows
@@ -181,22 +183,27 @@ def kept_tiles(path: Path, tile_px: int, mpp: float) -> set[tuple[int, int]]:
 def masks(options: argparse.Namespace) -> list[dict]:
     """Tiles kept, of those that are wholly of one kind. Each staining meets every pen and every ground."""
     kinds = ("glass", "tissue", "ink on glass", "ink on tissue", "blur")
-    rng, rows = np.random.default_rng(0), []
+    rng, kept, present = np.random.default_rng(0), Counter(), Counter()
     for turn, staining in enumerate(known_masks.STAININGS):
-        kept, present = Counter(), Counter()
         mosaic = known_masks.mosaic(options.data, rng)
         for ground, pen in zip(np.roll(list(known_masks.GROUNDS), turn), known_masks.PENS, strict=True):
             rgb, truth = known_masks.compose(mosaic, staining, ground, pen, rng)
-            found = kept_tiles(
-                write_slide(options.work / "mask.svs", rgb, known_masks.MPP), TILE_PX, known_masks.MPP
-            )
-            for x, y in product(range(0, known_masks.SIDE, TILE_PX), repeat=2):
-                square = truth[y : y + TILE_PX, x : x + TILE_PX]
-                if square.min() == square.max():
-                    present[kinds[square[0, 0]]] += 1
-                    kept[kinds[square[0, 0]]] += (x, y) in found
-        rows.append({"staining": staining, **{kind: f"{kept[kind]} / {present[kind]}" for kind in kinds}})
-    return rows
+            path = write_slide(options.work / "mask.svs", rgb, known_masks.MPP)
+            for overview in OVERVIEWS:
+                # These slides are small, so make the overview as coarse as a large slide's.
+                with mock.patch("histomark.slides.tissue.FINEST_MPP", 0.9 * overview):
+                    found = kept_tiles(path, TILE_PX, known_masks.MPP)
+                for x, y in product(range(0, known_masks.SIDE, TILE_PX), repeat=2):
+                    square = truth[y : y + TILE_PX, x : x + TILE_PX]
+                    if square.min() == square.max():
+                        keys = [(overview, row, kinds[square[0, 0]]) for row in (staining, "all")]
+                        present.update(keys)
+                        kept.update(keys if (x, y) in found else [])
+    return [
+        {"overview": overview, "staining": row}
+        | {kind: f"{kept[overview, row, kind]} / {present[overview, row, kind]}" for kind in kinds}
+        for overview, row in product(OVERVIEWS, [*known_masks.STAININGS, "all"])
+    ]
 
 
 def planted(options: argparse.Namespace) -> list[dict]:

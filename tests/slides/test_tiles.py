@@ -32,7 +32,9 @@ def count_decodes(slide):
     return counts
 
 
-@pytest.mark.parametrize(("scan_mpp", "size"), [(0.5, 128), (0.25, 256), (0.265, 242), (1.0, 64)])
+@pytest.mark.parametrize(
+    ("scan_mpp", "size"), [(0.5, 128), (0.25, 256), (0.265, 242), (0.2527, 254), (1.0, 64)]
+)
 def test_tiles_are_sized_in_microns_on_a_grid_from_the_origin(tmp_path, section, scan_mpp, size):
     with open_slide(write_slide(tmp_path / "a.svs", section, scan_mpp)) as slide:
         grid = grid_of(slide)
@@ -131,6 +133,16 @@ def test_tiles_on_damaged_data_are_laid_but_never_delivered(tmp_path, section, c
         grid = grid_of(slide)
         lost = np.delete(grid.coords, list(tiles_by_index(slide, grid.coords, 128, 128)), axis=0)
     assert lost.tolist() == [[256, 256], [384, 256], [256, 384], [384, 384]]
+
+
+def test_openslide_gives_a_lone_tile_the_pixels_it_has_in_a_block(tmp_path, section):
+    coords = [(x, y) for y in range(512, 1280, 128) for x in range(1024, 2048, 128)]
+    with open_slide(write_leica(tmp_path / "a.scn", section, offset=(1024, 512))) as slide:
+        counts = count_decodes(slide)
+        alone = tiles_by_index(slide, coords[11:12], 128, 100)[0]
+        assert not counts
+        assert np.array_equal(tiles_by_index(slide, coords, 128, 100)[11], alone)
+        assert list(counts.values()) == [1] * 4
 
 
 def test_openslide_reads_on_after_damage(tmp_path, section):

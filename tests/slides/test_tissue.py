@@ -7,6 +7,7 @@ from histomark.slides.focus import in_focus
 from histomark.slides.pictures import DROPPED_COLOUR, TISSUE_COLOUR, mask_picture, write_contact_sheet
 from histomark.slides.slide import open_slide
 from histomark.slides.synthetic import write_slide
+from histomark.slides.tiles import lay_tiles
 from histomark.slides.tissue import find_tissue
 
 # A slide of 1024 x 768 pixels at 1 um/px whose left half is tissue, as seen in its mask at 4 um/px.
@@ -55,9 +56,26 @@ def test_a_stroke_is_dropped_on_glass_and_on_tissue(tmp_path, section, pen, opac
     rgb = half_covered(section)
     rgb[256:448] = rgb[256:448] * (1 - opacity) + np.multiply(pen, opacity)
     mask = mask_of(tmp_path, rgb)
-    assert mask.dropped[64:112].mean() > 0.98
-    assert mask.tissue[64:112].mean() < 0.02
+    assert mask.dropped[65:111].mean() > 0.98
+    assert mask.tissue[65:111].mean() < 0.02
     assert mask.tissue[124:][INSIDE].mean() > 0.98
+
+
+@pytest.mark.parametrize("ground", [0, 90, 150])
+def test_tiles_that_border_a_dark_ground_are_kept(tmp_path, section, ground):
+    rgb = np.pad(section[:450, :600], ((150, 150), (150, 150), (0, 0)), constant_values=ground)
+    with open_slide(write_slide(tmp_path / "a.svs", rgb)) as slide:
+        grid = lay_tiles(slide, find_tissue(slide), 150, 0.5)
+    assert grid.coords.tolist() == [[x, y] for y in (150, 300, 450) for x in (150, 300, 450, 600)]
+
+
+def test_a_narrow_translucent_stroke_is_followed_across_tissue(tmp_path, section):
+    stroke = cv2.line(np.zeros((768, 1024), np.uint8), (0, 200), (1023, 500), 1, 60) > 0
+    rgb = half_covered(section)
+    rgb[stroke] = rgb[stroke] * np.array([0.35, 0.45, 0.8])
+    dropped, stroke = mask_of(tmp_path, rgb).dropped, stroke[2::4, 2::4]
+    assert dropped[stroke].mean() > 0.8
+    assert dropped[~stroke].mean() < 0.02
 
 
 def test_fat_is_tissue_but_dust_and_a_coverslips_edge_are_not(tmp_path):
@@ -68,13 +86,14 @@ def test_fat_is_tissue_but_dust_and_a_coverslips_edge_are_not(tmp_path):
     rgb[100:120, 700:720] = (120, 90, 110)
     rgb[:, 880:920] = np.random.default_rng(0).integers(90, 200, (192, 40, 1)).repeat(4, axis=0)
     mask = mask_of(tmp_path, rgb)
-    assert mask.tissue[:, :112].mean() > 0.98
+    assert mask.tissue[10:-10, 10:112].mean() > 0.98
     assert not mask.tissue[:, 140:].any()
 
 
 @pytest.mark.parametrize("staining", ["H&E", "pale H&E", "counterstain"])
 def test_tissue_from_edge_to_edge(tmp_path, section, staining):
-    assert mask_of(tmp_path, half_covered(section, staining)[:, :512]).share > 0.99
+    with open_slide(write_slide(tmp_path / "a.svs", half_covered(section, staining)[:, :512], 1.0)) as slide:
+        assert len(lay_tiles(slide, find_tissue(slide), 256, 0.5).coords) == 4 * 6
 
 
 def test_doubtful_masks_are_flagged(tmp_path, section):

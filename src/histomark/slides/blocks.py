@@ -1,7 +1,9 @@
 """Stream tiles in blocks, decoding each stored chunk once."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -54,9 +56,16 @@ class _Cutter:
         self.uses_left = Counter(place for box in boxes for place in level.chunks_under(box))
         self.chunks: dict[tuple[int, int], np.ndarray | None] = {}
         self.damaged: set[tuple[int, int]] = set()
+        wanted = sum(width * height for _, _, width, height in boxes)
+        self.is_sparse = 1.5 * wanted < len(self.uses_left) * math.prod(level.chunk_size)
 
     def cut(self, box: Box, canvas: np.ndarray) -> bool:
         """Fill the canvas; False if the box touches a damaged chunk."""
+        if self.is_sparse and self.level.read_box:
+            with suppress(DamagedChunkError):
+                canvas[:] = self.level.read_box(box)
+                return True
+            return False
         canvas.fill(WHITE)
         whole = True
         for place in self.level.chunks_under(box):

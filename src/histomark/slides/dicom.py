@@ -5,6 +5,7 @@ import warnings
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 
 from histomark.inventory import Skipped
@@ -67,11 +68,18 @@ def group_series(root: Path, files: Sequence[Path]) -> tuple[list[tuple[str, Pat
 
 def rest_of_series(path: Path) -> list[Path]:
     """The other files in a DICOM file's folder that belong to its slide."""
+    series = _series_by_file(path.parent, path.parent.stat().st_mtime_ns)
+    return [file for file in series if file != path and series[file] == series.get(path)]
+
+
+@lru_cache(maxsize=4)
+def _series_by_file(folder: Path, changed: int) -> dict[Path, str]:
+    """Cached until the folder changes, since a flat folder is asked once for each of its slides."""
     series = {}
-    for file in filter(is_dicom, sorted(path.parent.iterdir())):
+    for file in filter(is_dicom, sorted(folder.iterdir())):
         with suppress(Exception):  # group_series reports these
             series[file] = _read_header(file)[0]
-    return [file for file in series if file != path and series[file] == series.get(path)]
+    return series
 
 
 def _read_header(path: Path) -> tuple[str, int]:

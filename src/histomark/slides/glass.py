@@ -9,7 +9,7 @@ from histomark.slides.stains import DENSITY
 
 WINDOW = 5  # pixels over which texture is measured
 FLAT, NOISIEST_FLAT = 0.8, 2.5  # deviation in grey levels
-MIN_GLASS_SHARE = 0.005
+MIN_GLASS_SHARE = 0.02
 
 
 @dataclass(frozen=True)
@@ -55,8 +55,11 @@ def _find_glass(pixels: np.ndarray, texture: np.ndarray) -> tuple[np.ndarray, fl
     Where tissue runs from edge to edge, its lightest gaps stand in for the glass.
     """
     darkest = np.minimum(np.minimum(*pixels.T[:2]), pixels[:, 2])
+    tint = _spread(*pixels.T)
+    # Pale tissue is tinted and nearly even, so glass may be noisy or tinted, but not both.
+    even = ((tint < 5) & (texture < NOISIEST_FLAT)) | ((tint < 30) & (texture < 0.6 * FLAT))
     # Pure white is a scanner's padding, or glass that needs no correction.
-    clear = (darkest > 100) & (darkest < 254) & (_spread(*pixels.T) < 30) & (texture < NOISIEST_FLAT)
+    clear = even & (darkest > 100) & (darkest < 254)
     if clear.mean() < MIN_GLASS_SHARE:
         return np.full(3, max(200, int(np.quantile(darkest, 0.995)))), FLAT
     flat = float(np.clip(2 * np.quantile(texture[clear], 0.1), FLAT, NOISIEST_FLAT))

@@ -8,20 +8,17 @@ from histomark.slides.stains import is_pink
 
 # Pens draw broader lines than this; nuclei, red cells and pigment are finer.
 THINNEST_STROKE_UM = 30
-RIM_UM = 20
 GAP_UM = 60
-MOST_PENS = 4
-SMALLEST_STROKE_UM = 150
+MOST_STROKES = 8
+SMALLEST_STROKE_UM = 60
 
 
 def find_ink(look: Appearance) -> np.ndarray:
     """Where (height, width) there is ink, or nothing but black."""
     strokes = _featureless(look)
     ink = _black(look) | _green(look) | _blue(look) | strokes | _continued(strokes, look)
-    ink = look.morph(
-        look.morph(ink, cv2.MORPH_OPEN, max(THINNEST_STROKE_UM, 4 * look.mpp)), cv2.MORPH_CLOSE, GAP_UM
-    )
-    return look.morph(ink, cv2.MORPH_DILATE, max(RIM_UM, 2 * look.mpp))
+    ink = look.morph(ink, cv2.MORPH_OPEN, max(THINNEST_STROKE_UM, 4 * look.mpp))
+    return look.morph(ink, cv2.MORPH_CLOSE, GAP_UM)
 
 
 def _black(look: Appearance) -> np.ndarray:
@@ -48,26 +45,56 @@ def _blue(look: Appearance) -> np.ndarray:
 
 def _featureless(look: Appearance) -> np.ndarray:
     """Even colour that is not the pink of colloid or serum: thin ink, red ink and shadows."""
-    marked = (look.chroma > 0.12) | (look.density[1] > 0.6)
-    even = marked & ~is_pink(*look.density) & (look.texture < 1.5 * look.flat)
-    even = look.morph(even, cv2.MORPH_OPEN, max(20, 2 * look.mpp))
-    return look.morph(even, cv2.MORPH_DILATE, (WINDOW + 2) * look.mpp)
+    marked = ((look.chroma > 0.12) | (look.density[1] > 0.6)) & ~is_pink(*look.density)
+    even = look.morph(marked & _is_even(look), cv2.MORPH_OPEN, max(20, 4 * look.mpp))
+    return marked & look.morph(even, cv2.MORPH_DILATE, 4 * look.mpp)
+
+
+def _is_even(look: Appearance) -> np.ndarray:
+    """Without change in at least one direction, as a stroke is even at its edges.
+
+    The structure tensor's determinant over its trace is close to its lesser eigenvalue.
+    """
+    grey = cv2.cvtColor(look.rgb, cv2.COLOR_RGB2GRAY)
+    dx, dy = (cv2.Scharr(grey, cv2.CV_32F, x, 1 - x, scale=1 / 32) for x in (1, 0))
+    xx, xy, yy = (cv2.blur(a * b, (WINDOW, WINDOW)) for a, b in ((dx, dx), (dx, dy), (dy, dy)))
+    trace = xx + yy
+    return xx * yy - xy * xy <= trace * ((0.5 * look.flat) ** 2 + 0.01 * trace)
 
 
 def _continued(strokes: np.ndarray, look: Appearance) -> np.ndarray:
     """Follow strokes from glass onto tissue: under a pen, nothing is lighter than the pen on glass."""
-    covered = np.zeros_like(strokes)
     if not strokes.any():
-        return covered
-    _, parts, stats, _ = cv2.connectedComponentsWithStats(strokes.view(np.uint8))
-    lightest = cv2.dilate(look.rgb, np.ones((WINDOW, WINDOW), np.uint8))
-    for part in 1 + np.argsort(-stats[1:, cv2.CC_STAT_AREA], kind="stable")[:MOST_PENS]:
-        on_stroke = parts[::2, ::2] == part
-        pen = np.quantile(look.rgb[::2, ::2][on_stroke], 0.75, axis=0)
-        is_dense = pen.min() < 75 or pen.max() < 120  # any tissue could be darker than a light pen
-        if is_dense and stats[part, cv2.CC_STAT_AREA] > (SMALLEST_STROKE_UM / look.mpp) ** 2:
-            count, pieces = cv2.connectedComponents(cv2.inRange(lightest, np.zeros(3), pen + 12))
-            touches = np.bincount(pieces[::2, ::2][on_stroke], minlength=count) > 0
-            touches[0] = False
-            covered |= touches[pieces]
-    return covered
+        return strokes
+    # Every second pixel is enough for lines as broad as a pen's.
+    seeds, rgb = strokes[::2, ::2].astype(np.uint8), look.rgb[::2, ::2]
+    lightest = cv2.dilate(look.rgb, np.ones((3, 3), np.uint8))[::2, ::2].copy()
+    _, parts, stats, _ = cv2.connectedComponentsWithStats(seeds)
+    depth, covered = _depth(seeds), np.zeros_like(seeds)
+    for part in 1 + np.argsort(-stats[1:, cv2.CC_STAT_AREA], kind="stable")[:MOST_STROKES]:
+        if stats[part, cv2.CC_STAT_AREA] < (SMALLEST_STROKE_UM / 2 / look.mpp) ** 2:
+            break
+        stroke = parts == part
+        pen = np.quantile(rgb[stroke & (depth >= depth[stroke].max() / 2)], 0.75, axis=0)
+        if pen.min() > 110:
+            continue  # ordinary tissue is as dark as so faint a stroke
+        darker = cv2.inRange(lightest, np.zeros(3), pen + 12)
+        covered |= _touching(_narrow(darker, 1.5 * depth[stroke].max() + 1), stroke)
+    height, width = strokes.shape
+    return cv2.resize(covered, None, fx=2, fy=2, interpolation=cv2.INTER_NEAREST)[:height, :width] > 0
+
+
+def _depth(marked: np.ndarray) -> np.ndarray:
+    return cv2.distanceTransform(marked, cv2.DIST_L2, 3)
+
+
+def _narrow(marked: np.ndarray, radius: float) -> np.ndarray:
+    """What is left once every disc of this radius is gone: dark tissue is broader than the stroke."""
+    far_from_a_centre = _depth((_depth(marked) < radius).view(np.uint8)) > 2 * radius
+    return (marked > 0) & far_from_a_centre
+
+
+def _touching(marked: np.ndarray, seed: np.ndarray) -> np.ndarray:
+    count, pieces = cv2.connectedComponents(marked.view(np.uint8))
+    touches = np.bincount(pieces[seed & marked], minlength=count) > 0
+    return touches.take(np.asarray(pieces, np.int32))

@@ -47,6 +47,7 @@ class Level:
     size: tuple[int, int]
     chunk_size: tuple[int, int]
     decode: Callable[[int, int], np.ndarray | None]
+    read_box: Callable[[Box], np.ndarray] | None = None  # if the format gives the same pixels for any box
 
     def chunks_under(self, box: Box) -> Iterator[tuple[int, int]]:
         """Column and row of every chunk that a box of this level's pixels touches."""
@@ -89,13 +90,13 @@ def best_level(levels: tuple[Level, ...], downsample: float) -> Level:
 
 
 def whole_image_level(
-    size: tuple[int, int], load: Callable[[], np.ndarray], downsample: float = 1.0
+    size: tuple[int, int], load: Callable[[], np.ndarray | None], downsample: float = 1.0
 ) -> Level:
     """A level that only decodes whole, and so is kept in memory from its first use."""
     lock = threading.Lock()
-    loaded: list[np.ndarray] = []
+    loaded: list[np.ndarray | None] = []
 
-    def decode(column: int, row: int) -> np.ndarray:
+    def decode(column: int, row: int) -> np.ndarray | None:
         with lock:
             if not loaded:
                 loaded.append(load())

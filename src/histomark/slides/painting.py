@@ -55,7 +55,7 @@ def paint(layout: np.ndarray, rng: np.random.Generator, gains: Sequence[float] =
     for kind, pattern in enumerate(PATTERNS):
         _draw_cells(doses, nuclei, pattern, _scatter(layout == kind, pattern.spacing, rng), flow, rng)
     grain = 1 + 0.13 * smooth_noise((height, width), 2.5, rng)
-    section = cv2.resize(cv2.blur(np.float32(layout >= 0), (2, 2)), (width, height)) > 0.5
+    section = cv2.resize(cv2.blur((layout >= 0).astype(np.float32), (2, 2)), (width, height)) > 0.5
     haematoxylin = np.maximum(doses[..., 0], nuclei) * grain * section
     eosin = np.where(nuclei > 60, np.uint8(35), doses[..., 1]) * grain * section
     amounts = cv2.GaussianBlur(cv2.merge([haematoxylin, eosin]), (3, 3), 0.7)

@@ -92,10 +92,6 @@ def match_regions(folder: Path, slide_names: Iterable[str]) -> dict[str, Path]:
     return {name: found[0] for name, found in matches.items()}
 
 
-def find_regions(folder: Path, slide_name: str) -> Path | None:
-    return match_regions(folder, [slide_name]).get(slide_name)
-
-
 def _fold(name: str) -> str:
     return unicodedata.normalize("NFC", name).casefold()
 

@@ -2,7 +2,6 @@
 
 import logging
 import math
-import operator
 import re
 import struct
 import threading
@@ -56,8 +55,10 @@ def data_end(tiff: TiffFile) -> int:
     ends = [0]
     for frame in tiff.pages:
         for page in (frame.aspage(), *(frame.aspage().pages or ())):
-            offsets, counts = page.dataoffsets, page.databytecounts
-            ends += [max(map(operator.add, offsets, counts), default=0), *(page.subifds or ())]
+            ends += page.subifds or ()
+            if offsets := page.dataoffsets:
+                last = max(offsets)
+                ends.append(last + page.databytecounts[offsets.index(last)])
     return max(ends)
 
 

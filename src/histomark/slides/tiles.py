@@ -1,10 +1,12 @@
 """Lay a grid of tiles, sized in microns, over a slide's tissue."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
 
 from histomark.errors import HistomarkError
+from histomark.slides.levels import MAX_ENLARGEMENT
 from histomark.slides.mask import TissueMask, coverage
 from histomark.slides.regions import Regions
 from histomark.slides.slide import Slide
@@ -32,7 +34,10 @@ def tile_size(slide: Slide, tile_px: int, mpp: float) -> int:
             f"{slide.path.name} was scanned at {slide_mpp:.3g} um/px, far too coarse for tiles at {mpp:g}. "
             "Scan it again, correct its resolution in an mpp column, or raise --mpp."
         )
-    return max(1, round(tile_px * mpp / slide_mpp))
+    shrink = mpp / slide_mpp
+    # Corners then fall on whole pixels of the coarser level that the tiles are read from.
+    step = 2 ** max(0, math.floor(math.log2(shrink * MAX_ENLARGEMENT)))
+    return step * max(1, round(tile_px * shrink / step))
 
 
 def lay_tiles(

@@ -18,6 +18,8 @@ USUAL_MPP = 0.5  # only to size the filters for a slide of unknown resolution
 STRONG_CHROMA, FAINT_CHROMA = 0.1, 0.03
 MIN_TINT = 0.1  # chroma per unit of density, under which a whole object is grey dirt
 HALO = 0.08
+INK_RIM_UM = 25
+SPECK_UM = 16
 FAT_CELL_UM = 90
 LARGEST_HOLE_UM = 160
 SMALLEST_PIECE_UM = 50
@@ -55,10 +57,11 @@ def _is_dark_field(rgb: np.ndarray) -> bool:
 def segment(look: Appearance) -> tuple[np.ndarray, np.ndarray]:
     """Bool maps of tissue and of what was dropped as ink or black."""
     ink = find_ink(look)
+    inky = look.morph(ink, cv2.MORPH_DILATE, max(INK_RIM_UM, 4 * look.mpp))
     coloured = (look.chroma > STRONG_CHROMA) | ((look.chroma > FAINT_CHROMA) & (look.texture > look.flat))
-    seen = (coloured | _fine_detail(look)) & ~ink & ~_halo(look)
-    tissue = look.morph(seen, cv2.MORPH_CLOSE, FAT_CELL_UM)
-    tissue |= _small_parts(~tissue, LARGEST_HOLE_UM / look.mpp)
+    seen = (coloured | _fine_detail(look)) & ~inky & ~_halo(look)
+    tissue = _bridged(_without_specks(seen, SPECK_UM / look.mpp), look)
+    tissue |= _holes(tissue, LARGEST_HOLE_UM / look.mpp)
     tissue = look.morph(tissue & ~ink, cv2.MORPH_OPEN, max(20, 2 * look.mpp))
     return _without_dirt(tissue, look), ink
 
@@ -75,9 +78,23 @@ def _halo(look: Appearance) -> np.ndarray:
     return density < HALO * np.minimum(cv2.dilate(density, np.ones((11, 11), np.uint8)), 1.5)
 
 
-def _small_parts(marked: np.ndarray, side: float) -> np.ndarray:
-    _, parts, stats, _ = cv2.connectedComponentsWithStats(marked.view(np.uint8), connectivity=4)
-    return marked & (stats[:, cv2.CC_STAT_AREA] < side**2)[parts]
+def _without_specks(marked: np.ndarray, side: float) -> np.ndarray:
+    _, parts, stats, _ = cv2.connectedComponentsWithStats(marked.view(np.uint8))
+    return marked & (stats[:, cv2.CC_STAT_AREA] >= side**2).take(np.asarray(parts, np.int32))
+
+
+def _bridged(marked: np.ndarray, look: Appearance) -> np.ndarray:
+    """Fill gaps up to a fat cell's width, but not those between tissue and the slide's edge."""
+    pad = len(look.disc(FAT_CELL_UM))
+    return look.morph(np.pad(marked, pad), cv2.MORPH_CLOSE, FAT_CELL_UM)[pad:-pad, pad:-pad].copy()
+
+
+def _holes(tissue: np.ndarray, side: float) -> np.ndarray:
+    """Gaps smaller than a square of `side` pixels, with tissue all around them."""
+    _, parts, stats, _ = cv2.connectedComponentsWithStats((~tissue).view(np.uint8), connectivity=4)
+    is_hole = stats[:, cv2.CC_STAT_AREA] < side**2
+    is_hole[np.r_[0, parts[0], parts[-1], parts[:, 0], parts[:, -1]]] = False
+    return is_hole.take(np.asarray(parts, np.int32))
 
 
 def _without_dirt(tissue: np.ndarray, look: Appearance) -> np.ndarray:
@@ -87,7 +104,8 @@ def _without_dirt(tissue: np.ndarray, look: Appearance) -> np.ndarray:
     area, chroma, density = (
         np.bincount(part, weights, count) for weights in (None, look.chroma[tissue], look.density[1][tissue])
     )
-    return ((area >= (SMALLEST_PIECE_UM / look.mpp) ** 2) & (chroma > MIN_TINT * density))[parts]
+    is_tissue = (area >= (SMALLEST_PIECE_UM / look.mpp) ** 2) & (chroma > MIN_TINT * np.abs(density))
+    return is_tissue.take(np.asarray(parts, np.int32))
 
 
 def _doubt(tissue: np.ndarray, dropped: np.ndarray, look: Appearance) -> str:

@@ -23,16 +23,16 @@ class _Handle:
         self.path = path
         self.slide = OpenSlide(path)
 
-    def read_block(self, level: int, downsample: float, column: int, row: int) -> np.ndarray:
-        corner = round(column * BLOCK_PX * downsample), round(row * BLOCK_PX * downsample)
+    def read(self, level: int, downsample: float, box: Box) -> np.ndarray:
+        corner = round(box[0] * downsample), round(box[1] * downsample)
         try:
-            block = self.slide.read_region(corner, level, (BLOCK_PX, BLOCK_PX))
+            block = self.slide.read_region(corner, level, box[2:])
         except OpenSlideError:
             # The fault may be another thread's, so only a handle that no one else holds can tell.
             self.slide = self._reopen()
             try:
                 with self._reopen() as private:
-                    block = private.read_region(corner, level, (BLOCK_PX, BLOCK_PX))
+                    block = private.read_region(corner, level, box[2:])
             except OpenSlideError as error:
                 raise DamagedChunkError(str(error)) from error
         return on_white(np.asarray(block))
@@ -52,11 +52,7 @@ def open_vendor_format(path: Path) -> Scan:
         raise cut_off(path)
     handle = _Handle(path)
     slide, properties = handle.slide, handle.slide.properties
-    scales = enumerate(zip(slide.level_downsamples, slide.level_dimensions, strict=True))
-    levels = tuple(
-        Level(downsample, size, (BLOCK_PX, BLOCK_PX), partial(handle.read_block, number, downsample))
-        for number, (downsample, size) in scales
-    )
+    levels = tuple(_level(handle, number) for number in range(slide.level_count))
     x, y = _number(properties, "mpp-x"), _number(properties, "mpp-y")
     return Scan(
         properties["openslide.vendor"],
@@ -65,6 +61,19 @@ def open_vendor_format(path: Path) -> Scan:
         magnification=_number(properties, "objective-power"),
         bounds=_bounds(properties, slide.dimensions),
         close=handle.close,
+    )
+
+
+def _level(handle: _Handle, number: int) -> Level:
+    downsample = handle.slide.level_downsamples[number]
+    read = partial(handle.read, number, downsample)
+    return Level(
+        downsample,
+        handle.slide.level_dimensions[number],
+        (BLOCK_PX, BLOCK_PX),
+        lambda column, row: read((column * BLOCK_PX, row * BLOCK_PX, BLOCK_PX, BLOCK_PX)),
+        # At a fractional scale OpenSlide interpolates, so pixels depend on where a box starts.
+        read_box=read if downsample.is_integer() else None,
     )
 
 
