@@ -1,7 +1,8 @@
 from dataclasses import replace
 
+import numpy as np
 import pytest
-from report.studies import make_study, site_study
+from report.studies import make_cases, make_results, make_study, site_study
 
 from histomark.report.finding import cautions, finding
 from histomark.report.results import Recipe
@@ -50,3 +51,13 @@ def test_what_the_encoder_has_seen_is_said(patient, pathology, tcga, expected):
     assert [
         words for words in ("seen no pathology", "was pretrained on TCGA", "is not recorded") if words in text
     ] == expected
+
+
+def test_coverage_bought_by_naming_only_the_common_class_is_exposed():
+    results = make_results(make_cases([0] * 90 + [1] * 10 + [2] * 10), np.tile([3.0, 0, 0], (110, 1)))
+    assert "No case is predicted to be mid or high." in said(results)
+    assert "far less often for mid (0%) and high (0%)" in said(results)
+
+
+def test_a_perfect_score_keeps_an_interval():
+    assert "right in 100% (88% to 100%) of cases" in said(make_study(20, count=30))

@@ -73,6 +73,7 @@ def evaluate(predictions: Predictions, baselines: Mapping[str, np.ndarray] | Non
         return counts | estimates(scorer.own_draws)
     found: dict[str, Any] = {
         **estimates(scorer.own_draws),
+        "accuracy": scorer.bootstrap.proportion(scorer.probabilities.argmax(axis=1) == scorer.truth),
         **_label_sets(scorer),
         **counts,
         "chance": scorer.chance(scorer.probabilities),

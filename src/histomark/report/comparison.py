@@ -62,6 +62,7 @@ def _rows(comparison: Comparison, scorer: Scorer, shares: RegionShares) -> list[
         for cell in comparison.cells
     ]
     varied = [factor for factor in _FACTORS if len({recipe[factor] for recipe in recipes}) > 1] or ["method"]
+    names = [" + ".join(recipe[factor] for factor in varied) for recipe in recipes]
     rows = []
     for index, (cell, recipe) in enumerate(zip(comparison.cells, recipes, strict=True)):
         probabilities = _aligned(cell, scorer)
@@ -69,7 +70,7 @@ def _rows(comparison: Comparison, scorer: Scorer, shares: RegionShares) -> list[
         rows.append(
             recipe
             | {
-                "name": " + ".join(recipe[factor] for factor in varied),
+                "name": names[index] + f" ({index + 1})" * (names.count(names[index]) > 1),
                 "cell": cell,
                 "is_reference": index == comparison.reference,
                 "probabilities": probabilities,

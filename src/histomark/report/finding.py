@@ -81,6 +81,9 @@ def _result(results: Results, metrics: Metrics) -> Iterator[str]:
     if priors := metrics["baselines"].get("priors"):
         accuracy += f", against {priors['accuracy']['value']:.0%} for always naming the commonest in training"
     yield f"{accuracy}."
+    by_class = metrics["by_class"].items()
+    if never := [name for name, row in by_class if row["cases"] and row["ppv"]["value"] is None]:
+        yield f"No case is predicted to be {' or '.join(never)}."
 
 
 def _chance(results: Results, metrics: Metrics) -> Iterator[str]:
@@ -138,6 +141,9 @@ def _label_sets(results: Results, metrics: Metrics) -> Iterator[str]:
     )
     if metrics["coverage"]["high"] < aim:
         yield "That falls short: these cases are harder than those the model was calibrated on."
+    coverages = {name: row["coverage"] for name, row in metrics["by_class"].items() if row["cases"]}
+    if poor := [f"{name} ({one['value']:.0%})" for name, one in coverages.items() if one["high"] < aim - 0.1]:
+        yield f"They hold it far less often for {series(poor)}, so they cannot rule that out."
     if results.predictions.label_sets.all():
         yield "They rule nothing out: the model is too weak for that, or had too few validation cases."
 

@@ -16,6 +16,13 @@ _DESIGNS = {
     "fold column": "cross-validation over {folds} folds given in advance",
     "split": "one split into training and test patients",
 }
+_GLOSSES = {
+    "plcc": "PLCC gives each tile the tissues that its slide may hold as candidates, and resolves them "
+    "by contrastive learning with a queue for each class.",
+    "mixture-em": "That method takes each slide to be a mixture of the tissues that its class may hold, "
+    "and fits it by expectation maximisation.",
+    "mixture": "The head scores each class by the likelihood of the tiles under the mixtures that it allows.",
+}
 
 
 def versions() -> dict[str, str]:
@@ -30,7 +37,7 @@ def flat_settings(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tup
     for name, value in settings.items():
         if isinstance(value, Mapping):
             yield from flat_settings(value, f"{prefix}{name}.")
-        elif value is not None:
+        elif value not in (None, [], ()):
             yield f"{prefix}{name}", ", ".join(map(str, value)) if isinstance(value, list | tuple) else value
 
 
@@ -57,7 +64,8 @@ def _model(recipe: Recipe) -> Iterator[str]:
     if recipe.tile_px and recipe.mpp:
         yield f"Tissue was cut into {recipe.tile_px} px tiles at {recipe.mpp:g} \N{MICRO SIGN}m/px."
     if recipe.encoder:
-        yield f"Tiles were encoded with {recipe.encoder}."
+        early = ", taking the averages of its earlier stages" * (recipe.settings.get("layers") == "early")
+        yield f"Tiles were encoded with {recipe.encoder}{early}."
     else:
         yield "Tile features were imported, from an encoder that their files do not name."
     if recipe.method == "frozen":
@@ -68,10 +76,14 @@ def _model(recipe: Recipe) -> Iterator[str]:
             f"The {recipe.method} method trained {tuned}, on each fold's training patients alone, "
             f"and the {recipe.head} head pooled the tiles of each case."
         )
-    if recipe.members > 1:
-        yield f"Each fold averaged {recipe.members} such models, with different validation patients."
-    if recipe.blended:
-        yield "Scores were blended with those of a model of each case's mean features."
+    yield from (_GLOSSES[name] for name in (recipe.method, recipe.head) if name in _GLOSSES)
+    if (members := recipe.settings.get("members") or 1) > 1:
+        yield f"Each fold averaged {members} such models, with different validation patients."
+    if recipe.settings.get("blend"):
+        yield (
+            "Scores were blended with a kernel ridge regression on each case's mean features, "
+            "with weights fitted on validation patients."
+        )
 
 
 def describe_evaluation(results: Results) -> Iterator[str]:

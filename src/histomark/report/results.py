@@ -36,14 +36,6 @@ class Recipe:
     encoder_saw_tcga: bool | None = None
     settings: Mapping[str, Any] = field(default_factory=dict)  # as in settings.toml; may nest
 
-    @property
-    def members(self) -> int:
-        return self.settings.get("members") or 1
-
-    @property
-    def blended(self) -> bool:
-        return bool(self.settings.get("blend"))
-
 
 @dataclass(frozen=True, eq=False)
 class TrainingCurves:

@@ -31,9 +31,8 @@ def number(value: float | None, style: str = ".2f") -> str:
 
 
 def interval(estimate: Mapping[str, Any], style: str = ".2f") -> str:
-    if estimate["low"] == estimate["high"]:
-        return ""
-    return f"{number(estimate['low'], style)} to {number(estimate['high'], style)}"
+    low, high = number(estimate["low"], style), number(estimate["high"], style)
+    return "" if low == high else f"{low} to {high}"
 
 
 def with_interval(estimate: Mapping[str, Any], style: str = ".2f") -> str:
