@@ -39,6 +39,7 @@ def test_the_kernel_model_is_ridge_regression_with_or_without_landmarks(monkeypa
     expected = ridge.fit(kernel.kernel(train, train), labels / labels.mean(0) - 1).predict(
         kernel.kernel(test, train)
     )
+    expected += np.log((labels.sum(0) + 0.5) / 91)
     assert KernelModel.fit(inputs, labels).scores(new) == pytest.approx(expected, abs=1e-4)
     monkeypatch.setattr(kernel, "MOST_LANDMARKS", 45)
     thinned = KernelModel.fit(inputs, labels)
@@ -46,11 +47,12 @@ def test_the_kernel_model_is_ridge_regression_with_or_without_landmarks(monkeypa
     assert thinned.scores(new) == pytest.approx(expected, abs=0.01)
 
 
-def test_the_blend_trusts_the_model_that_knows_whatever_its_scale():
+def test_a_head_enters_the_blend_only_if_it_knows_something():
     rng = np.random.default_rng(0)
-    truth = rng.integers(3, size=600)
-    knows = 1.5 * np.eye(3)[truth] + rng.normal(size=(600, 3))
-    blend = Blend.fit(np.stack([50 * rng.normal(size=(600, 3)), knows / 100]), np.eye(3, dtype=bool)[truth])
+    labels = np.eye(3, dtype=bool)[rng.integers(3, size=600)]
+    knows, noise = 1.5 * labels + rng.normal(size=(600, 3)), rng.normal(size=(600, 3))
+    blend = Blend.fit(np.stack([knows / 100, noise]), labels)
     # For unit Gaussians 1.5 apart, the true logits are 1.5 times the scores.
-    assert blend.weights[1] == pytest.approx(150, rel=0.15)
-    assert blend.weights[0] * 50 < 0.15
+    assert blend.weights[0] == pytest.approx(150, rel=0.15)
+    assert blend.weights[1] < 0.15
+    assert Blend.fit(np.stack([50 * noise, knows]), labels) == Blend((0, 1), (0, 0, 0))

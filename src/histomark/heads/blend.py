@@ -1,4 +1,4 @@
-"""How far to trust each of several models, judged on cases that none of them was trained on."""
+"""How far to trust a head beside the model of mean features, judged on cases that trained neither."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -7,41 +7,61 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.special import log_softmax, logsumexp, softmax
 
-# Deviations of the Gaussian priors, for scores scaled to a deviation of 1.
-_WEIGHT, _BIAS = 2.0, 2.0
-# Never quite 0: a model that tells the cases apart a little must not be flattened into ties.
-_LEAST_WEIGHT = 0.01
+_DEVIATION = 2.0  # of the Gaussian prior on each weight and bias, for scores scaled to a deviation of 1
 
 
 @dataclass(frozen=True)
 class Blend:
-    weights: tuple[float, ...]  # (model,)
+    weights: tuple[float, ...]  # of the head, and of the mean features
     bias: tuple[float, ...]  # (class,)
 
     @classmethod
     def fit(cls, scores: np.ndarray, labels: np.ndarray) -> Self:
-        """Stacking (Wolpert 1992) of scores (model, case, class), given labels, bool (case, class)."""
+        """Stacking (Wolpert 1992) of the two models' logits (2, case, class), given labels (case, class).
+
+        On a weak signal, fitted weights are mostly noise and do harm. So the mean features stand alone
+        unless the head earns its one extra weight by Schwarz's criterion.
+        """
+        _, cases, classes = scores.shape
+        both, without = cls._stacked(scores, labels), cls._stacked(scores[1:], labels)
+        gain = (
+            _likelihood(both.logits(scores), labels)[0] - _likelihood(without.logits(scores[1:]), labels)[0]
+        )
+        return both if gain > np.log(cases) / 2 else cls((0.0, 1.0), (0.0,) * classes)
+
+    @classmethod
+    def _stacked(cls, scores: np.ndarray, labels: np.ndarray) -> Self:
         models, _, classes = scores.shape
         scores = scores - scores.mean(axis=2, keepdims=True)
         centres, scales = scores.mean(axis=1), scores.std(axis=1).mean(axis=1).clip(1e-9)
         standard = (scores - centres[:, None]) / scales[:, None, None]
-        precision = np.r_[[_WEIGHT] * models, [_BIAS] * classes] ** -2.0
 
         def cost_and_gradient(point: np.ndarray) -> tuple[float, np.ndarray]:
-            log_probabilities = log_softmax(
-                np.tensordot(point[:models], standard, 1) + point[models:], axis=1
+            likelihood, error = _likelihood(
+                np.tensordot(point[:models], standard, 1) + point[models:], labels
             )
-            within = np.where(labels, log_probabilities, -np.inf)
-            likelihood = logsumexp(within, axis=1, keepdims=True)
-            error = np.exp(log_probabilities) - np.exp(within - likelihood)
             gradient = np.r_[(standard * error).sum(axis=(1, 2)), error.sum(axis=0)]
-            return precision @ point**2 / 2 - likelihood.sum(), precision * point + gradient
+            return point @ point / _DEVIATION**2 / 2 - likelihood, point / _DEVIATION**2 + gradient
 
-        bounds = [(_LEAST_WEIGHT, None)] * models + [(None, None)] * classes
-        start = np.r_[np.full(models, _LEAST_WEIGHT), np.zeros(classes)]
-        point = minimize(cost_and_gradient, start, jac=True, bounds=bounds, method="L-BFGS-B").x
+        bounds = [(0, None)] * models + [(None, None)] * classes
+        point = minimize(cost_and_gradient, np.zeros(len(bounds)), jac=True, bounds=bounds).x
         weights = point[:models] / scales
         return cls(tuple(weights.tolist()), tuple((point[models:] - weights @ centres).tolist()))
 
+    @property
+    def uses_head(self) -> bool:
+        return self.weights[0] > 0
+
+    def logits(self, scores: np.ndarray) -> np.ndarray:
+        return np.tensordot(self.weights, scores, 1) + self.bias
+
     def probabilities(self, scores: np.ndarray) -> np.ndarray:
-        return softmax(np.tensordot(self.weights, scores, 1) + self.bias, axis=1)
+        return softmax(self.logits(scores), axis=1)
+
+
+def _likelihood(logits: np.ndarray, labels: np.ndarray) -> tuple[float, np.ndarray]:
+    """The log-likelihood of labels that may be sets, and its negated gradient (case, class)."""
+    log_probabilities = log_softmax(logits, axis=1)
+    within = np.where(labels, log_probabilities, -np.inf)
+    each = logsumexp(within, axis=1, keepdims=True)
+    return float(each.sum()), np.exp(log_probabilities) - np.exp(within - each)

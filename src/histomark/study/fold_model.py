@@ -58,6 +58,15 @@ class FoldModel:
         )
 
 
+def blend_notes(folds: Sequence[FoldModel]) -> list[str]:
+    idle = sum(not fold.blend.uses_head for fold in folds if fold.blend)
+    note = (
+        f"In {idle} of {len(folds)} folds, single tiles told nothing on validation cases beyond each case's "
+        "mean features. Those folds predict from the means alone, so their maps do not explain their calls."
+    )
+    return [note] if idle else []
+
+
 def opinions(members: Sequence[Member], cases: Sequence[Case], features: Features) -> Iterator[list[Opinion]]:
     """For each case in turn, each member's. Members that share an encoder share one read of its features."""
     names = [name for case in cases for name in case.slides]

@@ -15,6 +15,7 @@ from histomark.progress import log
 from histomark.report.results import Results
 from histomark.study.config import make_settings, write_settings
 from histomark.study.features import Extractor, Features
+from histomark.study.fold_model import blend_notes
 from histomark.study.folder import OutputFolder
 from histomark.study.inputs import as_path, feature_root, find_input, survey, table_options
 from histomark.study.model import Model, load
@@ -102,5 +103,11 @@ def _results(
     recipe = recipe_of(model.settings, model.provenance)
     facts = features.facts(cohort)
     return Results(
-        cohort, predictions, facts, recipe, baselines=baselines, notes=notes, synthetic=model.synthetic
+        cohort,
+        predictions,
+        facts,
+        recipe,
+        baselines=baselines,
+        notes=notes + blend_notes(folds),
+        synthetic=model.synthetic,
     )
