@@ -114,6 +114,9 @@ def test_a_top_tile_flies_to_the_marker_and_covers_it_within_a_pixel(tmp_path, i
         ["Attention rank 1 of 2", "19del (70%)", f"x {MARKER[0]}, y {MARKER[1]}"]
     )
 
+    page.wait_for_function(
+        "[...document.querySelectorAll('#strip img, #overview img')].every(i => i.naturalWidth)"
+    )
     with page.expect_download() as download:
         page.click("#qupath")
     assert download.value.suggested_filename == "a.geojson"

@@ -53,7 +53,7 @@ async function chooseSlide(name) {
   byId("modes").querySelector("[value=tissue]").disabled = !about.hasTissue;
   byId("top-by").disabled = !about.hasTissue;
   showTopTiles();
-  stage.show(address, about);
+  stage.show(address, about, loadCrops);
   paint();
   document.body.classList.remove("loading");
 }
@@ -85,7 +85,7 @@ function chooseMode(mode) {
 }
 
 function showTopTiles() {
-  const { about, address, scores } = view;
+  const { about, scores } = view;
   if (!about.hasTissue) byId("top-by").selectedIndex = 0;
   const tissue = byId("top-by").selectedIndex ? byId("top-by").selectedIndex - 1 : null;
   const buttons = scores.top(TOP_TILES, tissue).map((tile, place) => {
@@ -96,12 +96,20 @@ function showTopTiles() {
       describeTile(study, scores, tile);
       stage.flyTo(scores.box(tile));
     };
-    const picture = about.hasImage ? [element("img", { src: `${address}/crop/${tile}`, alt: "", loading: "lazy" })] : [];
+    const picture = about.hasImage ? [element("img", { alt: "" })] : [];
     const style = { borderBottomColor: study.colours[scores.tissue[tile]] };
-    return element("button", { onclick, style, title: study.tissueNames[scores.tissue[tile]] ?? "" }, ...picture, element("span", {}, caption));
+    const title = study.tissueNames[scores.tissue[tile]] ?? "";
+    return element("button", { onclick, style, title, value: tile }, ...picture, element("span", {}, caption));
   });
   const none = element("p", { className: "quiet" }, "No tile of this slide is of that class.");
   byId("top-tiles").replaceChildren(...(buttons.length ? buttons : [none]));
+}
+
+// Called once the slide is on show, so that these small pictures never hold it up.
+function loadCrops() {
+  for (const picture of byId("top-tiles").querySelectorAll("img")) {
+    picture.src = `${view.address}/crop/${picture.parentNode.value}`;
+  }
 }
 
 // Presses the button after the pressed one, or before it.
@@ -136,7 +144,10 @@ byId("next").onclick = KEYS.j;
 byId("previous").onclick = KEYS.k;
 byId("opacity").oninput = fade;
 byId("share").oninput = paint;
-byId("top-by").onchange = showTopTiles;
+byId("top-by").onchange = () => {
+  showTopTiles();
+  loadCrops();
+};
 for (const button of byId("modes").children) button.onclick = () => chooseMode(button.value);
 
 byId("title").textContent = study.title;

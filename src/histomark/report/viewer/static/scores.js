@@ -43,13 +43,13 @@ export class Scores {
   attentionColours(scale, share) {
     const palette = packed(scale);
     const least = this.attention[this.count - Math.ceil(share * this.count - 1e-6)];
-    return Uint32Array.from(this.rank, (rank, tile) =>
-      this.attention[tile] >= least ? palette[Math.round(rank * (palette.length - 1))] : 0);
+    return new Uint32Array(this.count).map((_, tile) =>
+      this.attention[tile] >= least ? palette[Math.round(this.rank[tile] * (palette.length - 1))] : 0);
   }
 
   tissueColours(colours, hidden) {
     const palette = packed(colours.map((hex) => hex.match(/\w\w/g).map((pair) => parseInt(pair, 16))));
-    return Uint32Array.from(this.tissue, (tissue) => (hidden.has(tissue) ? 0 : palette[tissue]));
+    return new Uint32Array(this.tissue).map((tissue) => (hidden.has(tissue) ? 0 : palette[tissue]));
   }
 }
 
@@ -80,8 +80,9 @@ export const Overlay = L.GridLayer.extend({
 
     function block(colour, left, top, right, bottom) {
       if (left >= side || right <= 0) return;
+      const first = Math.max(left, 0), last = Math.min(right, side);
       for (let row = Math.max(top, 0); row < Math.min(bottom, side); row++) {
-        pixels.fill(colour, row * side + Math.max(left, 0), row * side + Math.min(right, side));
+        for (let column = first; column < last; column++) pixels[row * side + column] = colour;
       }
     }
 

@@ -38,34 +38,38 @@ export class Stage {
     await new Promise((resolve) => this.map.once("zoomend", resolve));
   }
 
-  show(address, { box, mpp, hasImage, count }) {
+  show(address, { box, mpp, hasImage, count }, onShown) {
     this.layers.clearLayers();
     Object.assign(this, { box, mpp, overlay: null, frame: null });
     byId("scale").hidden = byId("powers").hidden = !box;
-    byId("overview").hidden = !hasImage;
+    byId("overview").hidden = true;
     if (!box) return;
     this.offerPowers();
     this.map.invalidateSize();
     this.map.options.minZoom = ZOOMS.minZoom;
     this.fit(false);
     this.map.options.minZoom = this.map.getZoom() - 1;
-    if (hasImage) this.addImage(address);
+    if (hasImage) this.addImage(address).once("load", () => this.addOverview(address)).once("load", onShown);
     const hollowAbove = hasImage ? Math.ceil(this.map.getZoom()) : Infinity;
     if (count) this.overlay = new Overlay({ ...ZOOMS, bounds: corners(box), hollowAbove });
     if (document.activeElement === document.body) byId("map").focus();
     this.follow();
   }
 
-  addImage(address) {
-    const bounds = corners(this.box);
-    byId("overview").firstChild.src = `${address}/overview`;
+  addOverview(address) {
+    const picture = element("img", { src: `${address}/overview`, alt: "The whole slide" });
+    byId("overview").firstChild.replaceWith(picture);
+    byId("overview").hidden = false;
     byId("overview").style.width = `${(160 * this.box[2]) / Math.max(this.box[2], this.box[3])}px`;
     // A blurred picture lies beneath, so a flight never crosses blank ground.
-    L.imageOverlay(`${address}/overview`, bounds, { pane: "beneath" }).addTo(this.layers);
+    L.imageOverlay(picture.src, corners(this.box), { pane: "beneath" }).addTo(this.layers);
+  }
+
+  addImage(address) {
     const finer = devicePixelRatio > 1.5 ? 1 : 0;
-    L.tileLayer(`${address}/image/{level}/{x}/{y}`, {
+    return L.tileLayer(`${address}/image/{level}/{x}/{y}`, {
       ...ZOOMS,
-      bounds,
+      bounds: corners(this.box),
       level: ({ z }) => -z - finer,
       tileSize: this.patchPx >> finer,
       maxNativeZoom: -finer,
