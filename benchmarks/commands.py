@@ -38,7 +38,7 @@ def timed(*command):
 
 
 def side_by_side(function, jobs):
-    """{folder: function(folder, *arguments)}, a one-thread process a core. Results are kept in the folders."""
+    """{folder: function(folder, *arguments)}, a one-thread process a core. Folders keep their results."""
     os.environ["OMP_NUM_THREADS"] = "1"
     with ProcessPoolExecutor(mp_context=get_context("spawn")) as pool:
         futures = {folder: pool.submit(_remembered, function, folder, job) for folder, job in jobs.items()}

@@ -25,7 +25,7 @@ class History:
             return []
         counts = np.sum(self.pseudo_labels[-max(1, len(self.steps) // 5) :], axis=0)
         messages = []
-        for y in np.flatnonzero((may_contain.sum(axis=1) > 1) & (counts.sum(axis=1) > 0)):
+        for y in np.flatnonzero((may_contain.sum(axis=1) > 1) & (counts.sum(axis=1) > 0)).tolist():
             kept, name = counts[y, y] / counts[y].sum(), classes[y]
             if kept < COLLAPSED:
                 messages.append(

@@ -57,7 +57,7 @@ class Target(nn.Module):
     @torch.no_grad()
     def follow(self, momentum: float) -> None:
         """target <- momentum * target + (1 - momentum) * online (PLCC, Eq. 2)."""
-        online = [parameter for layers in self._online for parameter in layers.parameters()]
+        online: list[Tensor] = [parameter for layers in self._online for parameter in layers.parameters()]
         torch._foreach_lerp_(list(self.network.parameters()), online, 1 - momentum)
 
     @torch.no_grad()

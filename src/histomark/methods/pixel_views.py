@@ -28,7 +28,7 @@ def store_tiles(path: Path, slide: Slide, coords: np.ndarray, size: int, tile_px
     }
     if len(encoded) < len(distinct):
         raise HistomarkError(f"Tiles of {slide.path.name} that were read before now fail. Check its disk.")
-    streams = [encoded[number] for number in which.ravel()]
+    streams = [encoded[number] for number in which.ravel().tolist()]
     with atomic_path(path) as partial, partial.open("wb") as file:
         np.save(file, np.cumsum([0, *map(len, streams)]))
         file.writelines(streams)

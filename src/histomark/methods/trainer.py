@@ -69,7 +69,7 @@ def _run(training: Training, batches: Batches, half: torch.dtype | None, checkpo
             with torch.autocast(batches.device.type, half, enabled=half is not None):
                 outcome = model(batch)
             optimiser.zero_grad()
-            scaler.scale(sum(outcome.losses.values())).backward()
+            scaler.scale(torch.stack(list(outcome.losses.values())).sum()).backward()
             scaler.step(optimiser)
             scaler.update()
             recorder.add(batch, outcome)

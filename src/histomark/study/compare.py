@@ -45,8 +45,8 @@ def compare(
         raise HistomarkError(
             f"{asked.annotations} is not a folder. Give --annotations the folder of regions."
         )
-    shared = Settings(
-        **asked.model_dump(include=set(Settings.model_fields)) | {"members": asked.members or 1}
+    shared = Settings.model_validate(
+        asked.model_dump(include=set(Settings.model_fields)) | {"members": asked.members or 1}
     )
     grid = _grid(asked, shared)
     checked = prepare(input, labels, out, next(iter(grid.values()))[0], scan=True)

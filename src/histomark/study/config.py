@@ -18,6 +18,8 @@ Kind = TypeVar("Kind", bound=BaseModel)
 _ALL_FIELDS = CompareSettings.model_fields | PredictSettings.model_fields | ExtractionSettings.model_fields
 _PATHS = {name for name, field in _ALL_FIELDS.items() if field.annotation == Path | None}
 _NAMES_OR_PATHS = {"task", "encoder"}
+# Overriding the first also takes back an inherited value of the second, which belonged with the old one.
+_OUTDATES = {"tile_steps": "tile_epochs", "head": "loss", "encoder": "encoder_weights"}
 
 
 def option(name: str) -> str:
@@ -44,11 +46,8 @@ def write_settings(path: Path, settings: BaseModel) -> None:
 
 
 def _overridden(base: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
-    # Epochs win over steps, so asking for steps must also take back inherited epochs.
-    inherited = {
-        name: value for name, value in base.items() if name != "tile_epochs" or "tile_steps" not in over
-    }
-    return inherited | dict(over)
+    outdated = {_OUTDATES.get(name) for name, value in over.items() if value != base.get(name)}
+    return {name: value for name, value in base.items() if name not in outdated} | dict(over)
 
 
 def _read(path: Path, kind: type[BaseModel]) -> dict[str, Any]:

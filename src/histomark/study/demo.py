@@ -31,7 +31,5 @@ def demo(out: Path | str = DEFAULT_FOLDER, *, overwrite: bool = False, **options
             write_demo_cohort(partial)
     if not (cohort / "labels.csv").exists():
         raise HistomarkError(f"{cohort} is not the demo's. Give another --out.")
-    settings = (
-        OPTIONS | {"feature_dir": out / "features"} | {k: v for k, v in options.items() if v is not None}
-    )
+    settings: dict[str, Any] = {**OPTIONS, "feature_dir": out / "features", **options}
     return run(cohort / "slides", cohort / "labels.csv", out, overwrite=overwrite, synthetic=True, **settings)

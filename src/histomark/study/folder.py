@@ -28,14 +28,17 @@ class OutputFolder:
         cure = "Give another --out, or add --overwrite to replace what is there."
         if not self._owner.exists():
             raise HistomarkError(f"{self.path} already holds {listing(held)}, which would be lost. {cure}")
-        owner = read_json(self._owner)
-        if changed := sorted(key for key in {*owner, *identity} if owner.get(key) != identity.get(key)):
+        differences = (
+            sorted(key for key in {*owner, *identity} if owner.get(key) != identity.get(key))
+            for owner in read_json(self._owner)
+        )
+        if changed := min(differences, key=len):
             raise HistomarkError(
                 f"{self.path} holds another study, which differs in {listing(changed)}. {cure}"
             )
 
     @contextmanager
-    def writing(self, identity: Mapping[str, Any]) -> Iterator[Path]:
+    def writing(self, *identities: Mapping[str, Any]) -> Iterator[Path]:
         """A hidden folder to write the results in. Earlier results go only once the new are whole."""
         staged = self.path / HIDDEN / "staged"
         remove(staged)
@@ -43,7 +46,7 @@ class OutputFolder:
         yield staged
         for name in self.names:
             remove(self.path / name)
-        write_json(self._owner, identity)
+        write_json(self._owner, identities)
         # Backwards, so that the first name, which marks a study as finished, comes last.
         for name in reversed(self.names):
             if (staged / name).exists():

@@ -1,5 +1,6 @@
 """From a folder and a table to a cohort, by headers alone. Nothing here imports torch."""
 
+import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -37,7 +38,8 @@ def as_path(path: Path | str) -> Path:
 
 def feature_root(out: Path, settings: PlaceSettings) -> Path:
     """Beside the output, so that the next study of the same slides finds the features."""
-    return settings.feature_dir or out.parent / "histomark-features"
+    is_barred = out.parent.exists() and not os.access(out.parent, os.W_OK)
+    return settings.feature_dir or (out if is_barred else out.parent) / "histomark-features"
 
 
 def encoder_choice(settings: EncoderSettings, seed: int) -> EncoderChoice:

@@ -39,12 +39,13 @@ def settle(settings: Settings, cohort: Cohort, has_slides: bool) -> tuple[Settin
         raise HistomarkError("The mixture head is not trained, so it takes no --loss. Name another head.")
 
     has_one_fold = settings.single_split or any(case.split for case in cohort.cases)
+    names_val = any(case.split == "val" for case in cohort.cases)
     is_cheap = settings.tune == "adapter" and (has_one_fold or method == DEFAULT_METHOD)
     chosen = {
         "method": method,
         "head": head,
         "blend": settings.head is None if settings.blend is None else settings.blend,
-        "members": settings.members or (ENSEMBLE if is_cheap else 1),
+        "members": 1 if names_val else settings.members or (ENSEMBLE if is_cheap else 1),
     }
     settled = settings.model_copy(update=chosen)
     if head != MIXTURE:

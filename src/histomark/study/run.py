@@ -49,7 +49,8 @@ def run(
         study.fit()
         if distributed.rank() > 0:
             return None
-        with folder.writing(whose) as staged:
+        # The study is known both by what was asked for and by the settings.toml that it writes.
+        with folder.writing(whose, identity("run", input, labels, settings)) as staged:
             write_settings(staged / "settings.toml", settings)
             save_model(study, staged / "model", synthetic)
             outputs = publish(staged, study.results(staged, checked.notes, synthetic), out)
