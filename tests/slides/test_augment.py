@@ -65,7 +65,7 @@ def test_zoom_scales_about_the_centre_by_at_most_its_amount():
         (replace(NOTHING, turn_and_flip=True), 0),
         (replace(NOTHING, stain_offset=0.1, brightness=0.2, contrast=0.3), 0.01),
         (replace(NOTHING, blur_probability=1), 0.3),
-        (replace(NOTHING, jpeg_probability=1), 1.5),
+        (replace(NOTHING, jpeg_probability=1), 1.0),
         (Augmentation(), 0.3),
     ],
 )

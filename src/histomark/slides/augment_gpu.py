@@ -84,7 +84,7 @@ def _compress(images: Tensor, quality: Tensor) -> Tensor:
     """What JPEG loses: the rounding of each 8 x 8 block's cosine coefficients."""
     side = images.shape[-1]
     padded = functional.pad(images.round() - 128, (0, -side % 8, 0, -side % 8), mode="replicate")
-    planes = torch.einsum("dc,nchw->ndhw", images.new_tensor(TO_YCBCR), padded)
+    planes = torch.einsum("dc,nchw->ndhw", images.new_tensor(TO_YCBCR), padded).round()
     blocks = planes.unfold(2, 8, 8).unfold(3, 8, 8)  # (n, 3, rows, columns, 8, 8)
     basis = images.new_tensor(np.cos(np.outer(np.arange(8), np.arange(8) + 0.5) * np.pi / 8) / 2)
     basis[0] /= math.sqrt(2)
@@ -92,5 +92,5 @@ def _compress(images: Tensor, quality: Tensor) -> Tensor:
     steps = images.new_tensor([LUMA_STEPS, CHROMA_STEPS, CHROMA_STEPS]) * percent[:, None, None, None]
     steps = ((steps + 50) / 100).floor().clamp(1, 255)[:, :, None, None]
     blocks = basis.T @ ((basis @ blocks @ basis.T / steps).round() * steps) @ basis
-    planes = blocks.transpose(3, 4).reshape(padded.shape)[..., :side, :side]
+    planes = blocks.transpose(3, 4).reshape(padded.shape)[..., :side, :side].round()
     return torch.einsum("cd,ndhw->nchw", images.new_tensor(np.linalg.inv(TO_YCBCR)), planes) + 128
