@@ -3,7 +3,7 @@
     python benchmarks/extraction.py speed --work DIR [--data DIR] [--peer-python PYTHON] [--device cuda]
     python benchmarks/extraction.py memory --work DIR [--data DIR]
 
-LazySlide is timed if --peer-python names an interpreter that has it (pip install lazyslide).
+Linux only. LazySlide is timed if --peer-python names an interpreter that has it (pip install lazyslide).
 """
 
 import argparse
@@ -37,18 +37,23 @@ class Timing:
     cpu_seconds: float
     megabytes: float
     output: str
+    others: float  # CPU seconds that other processes took meanwhile, which spoil a timing
+
+
+def machine_cpu_seconds() -> float:
+    user, nice, system = map(int, Path("/proc/stat").read_text().split()[1:4])
+    return (user + nice + system) / os.sysconf("SC_CLK_TCK")
 
 
 def timed(*command: object) -> Timing:
-    start = time.perf_counter()
+    start, busy = time.perf_counter(), machine_cpu_seconds()
     process = subprocess.Popen([str(word) for word in command], stdout=subprocess.PIPE, text=True)
     output = process.stdout.read()
     _, status, usage = os.wait4(process.pid, 0)
     if status:
         sys.exit(f"{command} failed")
-    return Timing(
-        time.perf_counter() - start, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024, output
-    )
+    seconds, own = time.perf_counter() - start, usage.ru_utime + usage.ru_stime
+    return Timing(seconds, own, usage.ru_maxrss / 1024, output, max(0, machine_cpu_seconds() - busy - own))
 
 
 def extract(slides: Path, out: Path, encoder: object, tile_px: int, device: str) -> tuple[Timing, int]:
@@ -106,7 +111,8 @@ def speed(options: argparse.Namespace) -> None:
         ours, tiles = extract(cohort_of(slide, options.slides), out, name, options.tile_px, options.device)
         rate = tiles / ours.seconds
         print(f"\n{name}, {options.tile_px} px, {options.codec} at {options.slide_mpp} um/px\n")
-        print("| | tiles | seconds | CPU seconds | tiles/s | histomark is | peak MB |\n" + "|---" * 7 + "|")
+        print("| | tiles | seconds | CPU seconds | tiles/s | histomark is | peak MB | load of others |")
+        print("|---" * 8 + "|")
         _row("histomark extract", tiles, ours, rate)
         cosine = None
         for contender in options.against.split(","):
@@ -124,6 +130,7 @@ def _row(name: str, tiles: int, timing: Timing, our_rate: float, inner_seconds: 
     cpu, memory = ("", "") if inner_seconds else (f"{timing.cpu_seconds:.1f}", f"{timing.megabytes:,.0f}")
     rate = tiles / seconds
     cells = (name, f"{tiles:,}", f"{seconds:.1f}", cpu, f"{rate:.1f}", f"{our_rate / rate:.2f}x", memory)
+    cells += (f"{timing.others / timing.seconds:.1f}",)
     print("| " + " | ".join(cells) + " |", flush=True)
 
 
