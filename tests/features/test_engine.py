@@ -18,7 +18,7 @@ needs_onednn = pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reas
 
 def lively(architecture="test_resnet", **arguments):
     """Fresh norms and biases are zeros and ones, which would hide a fault in folding them."""
-    recipe = Recipe("generated", architecture, arguments)
+    recipe = Recipe("generated", architecture, arguments, tile_px=64)
     network, generator = random_network(recipe, 0), torch.Generator().manual_seed(0)
     for tensor in network.state_dict().values():
         if tensor.ndim == 1:
@@ -54,6 +54,7 @@ def test_winograd_equals_the_convolution(size):
         ("resnet50", {"channels": (8, 8, 128, 16), "layers": (2, 1, 2, 1)}),
         ("test_resnet", {}),
         ("test_vit", {}),
+        ("deit_tiny_distilled_patch16_224", {"depth": 1, "img_size": 64}),
     ],
 )
 def test_tuned_networks_equal_plain_ones_and_leave_them_alone(architecture, arguments):

@@ -96,7 +96,7 @@ class Engine:
             raise HistomarkError(
                 "The device ran out of memory. Close what else is using it, or choose another with --device."
             ) from error
-        except RuntimeError as error:
+        except (RuntimeError, AssertionError) as error:
             raise HistomarkError(
                 f"The encoder failed on tiles of {pixels.shape[1]} px ({error}). Try its own --tile-px."
             ) from error

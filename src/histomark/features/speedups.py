@@ -47,7 +47,7 @@ def for_cpu(encoder: Encoder, tile_px: int) -> Callable[[Tensor], Tensor]:
     generator = torch.Generator().manual_seed(0)
     probe = torch.randint(256, (1, tile_px, tile_px, 3), dtype=torch.uint8, generator=generator)
     # oneDNN's operators are private to torch, and absent from some builds.
-    with suppress(RuntimeError, AttributeError, TypeError), torch.inference_mode():
+    with suppress(RuntimeError, AttributeError, TypeError, AssertionError), torch.inference_mode():
         twin = _twin(encoder)
         tuned = TunedResNet(twin, tile_px) if isinstance(twin.network, ResNet) else tuned_vit(twin)
         found, expected = tuned(probe), plain(probe)
@@ -156,7 +156,7 @@ def _fastest(conv: nn.Conv2d, squares: int) -> nn.Module:
 def _skip_unused_tokens(model: Encoder) -> None:
     network = model.network
     pools_one_token = model.recipe.pooling != "token+avg" and getattr(network, "global_pool", None) == "token"
-    if isinstance(network, VisionTransformer) and pools_one_token and type(network.blocks[-1]) is Block:
+    if type(network) is VisionTransformer and pools_one_token and type(network.blocks[-1]) is Block:
         network.blocks[-1] = _LastBlock(network.blocks[-1])
 
 
