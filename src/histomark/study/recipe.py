@@ -40,7 +40,8 @@ def settle(settings: Settings, cohort: Cohort, has_slides: bool) -> tuple[Settin
 
     has_one_fold = settings.single_split or any(case.split for case in cohort.cases)
     names_val = any(case.split == "val" for case in cohort.cases)
-    is_cheap = settings.tune == "adapter" and (has_one_fold or method == DEFAULT_METHOD)
+    is_default = settings.method in (None, DEFAULT_METHOD) and settings.head in (None, MIXTURE)
+    is_cheap = settings.tune == "adapter" and (has_one_fold or is_default)
     chosen = {
         "method": method,
         "head": head,
