@@ -10,6 +10,7 @@ from histomark.slides.stains import is_pink
 THINNEST_STROKE_UM = 30
 GAP_UM = 60
 MOST_STROKES = 8
+BAND_ROWS = 64
 SMALLEST_STROKE_UM = 60
 
 
@@ -46,20 +47,26 @@ def _blue(look: Appearance) -> np.ndarray:
 def _featureless(look: Appearance) -> np.ndarray:
     """Even colour that is not the pink of colloid or serum: thin ink, red ink and shadows."""
     marked = ((look.chroma > 0.12) | (look.density[1] > 0.6)) & ~is_pink(*look.density)
-    even = look.morph(marked & _is_even(look), cv2.MORPH_OPEN, max(20, 4 * look.mpp))
+    even = marked.copy()
+    for top in range(0, len(even), BAND_ROWS):  # bands stay in the cache, and most hold nothing to judge
+        if (band := even[top : top + BAND_ROWS]).any():
+            margin = min(top, WINDOW)
+            rgb = look.rgb[top - margin : top + BAND_ROWS + WINDOW]
+            band &= _is_even(rgb, look.flat)[margin : margin + len(band)]
+    even = look.morph(even, cv2.MORPH_OPEN, max(20, 4 * look.mpp))
     return marked & look.morph(even, cv2.MORPH_DILATE, 4 * look.mpp)
 
 
-def _is_even(look: Appearance) -> np.ndarray:
+def _is_even(rgb: np.ndarray, flat: float) -> np.ndarray:
     """Without change in at least one direction, as a stroke is even at its edges.
 
     The structure tensor's determinant over its trace is close to its lesser eigenvalue.
     """
-    grey = cv2.cvtColor(look.rgb, cv2.COLOR_RGB2GRAY)
+    grey = cv2.cvtColor(rgb, cv2.COLOR_RGB2GRAY)
     dx, dy = (cv2.Scharr(grey, cv2.CV_32F, x, 1 - x, scale=1 / 32) for x in (1, 0))
     xx, xy, yy = (cv2.blur(a * b, (WINDOW, WINDOW)) for a, b in ((dx, dx), (dx, dy), (dy, dy)))
     trace = xx + yy
-    return xx * yy - xy * xy <= trace * ((0.5 * look.flat) ** 2 + 0.01 * trace)
+    return xx * yy - xy * xy <= trace * ((0.5 * flat) ** 2 + 0.01 * trace)
 
 
 def _continued(strokes: np.ndarray, look: Appearance) -> np.ndarray:
