@@ -1,6 +1,6 @@
 """Five folds of CLAM on real HER2 features: ours, CLAM's own way, and torchmil's if it is installed.
 
-python benchmarks/heads_speed.py --data DIR --work DIR [--seconds N]
+python benchmarks/heads_speed.py --data DIR --work DIR [--epochs N] [--seconds N]
 
 All ways get the same bags, already in memory, and the same folds. Each (way, fold) is kept in --work.
 """
@@ -98,7 +98,7 @@ def one_bag_a_step(model, loss, labels, train, val, epochs):
     model.load_state_dict(best)
 
 
-def clams_way(bags, labels, train, val, test):
+def clams_way(epochs, bags, labels, train, val, test):
     model = PlainCLAM(bags[0].shape[1])
 
     def loss(bag):
@@ -108,11 +108,11 @@ def clams_way(bags, labels, train, val, test):
             else cross_entropy(model(bags[bag])[0], labels[bag])
         )
 
-    one_bag_a_step(model, loss, labels, train, val, EPOCHS)
+    one_bag_a_step(model, loss, labels, train, val, epochs)
     return [model(bags[bag])[0].softmax(dim=0).tolist() for bag in test]
 
 
-def torchmils_way(bags, labels, train, val, test):
+def torchmils_way(epochs, bags, labels, train, val, test):
     from torchmil.models import CLAM_SB
 
     dim, positive = bags[0].shape[1], (labels == len(CLASSES) - 1).long()
@@ -121,7 +121,7 @@ def torchmils_way(bags, labels, train, val, test):
     def loss(bag):
         return sum(model.compute_loss(positive[bag, None], bags[bag][None])[1].values())
 
-    one_bag_a_step(model, loss, positive, train, val, TORCHMIL_EPOCHS)
+    one_bag_a_step(model, loss, positive, train, val, epochs)
 
 
 OURS = {
@@ -129,15 +129,14 @@ OURS = {
     "clam, width 512": HeadSettings("clam", width=512),
     DEFAULT_HEAD: HeadSettings(),
 }
-WAYS = {name: partial(ours, settings) for name, settings in OURS.items()} | {
-    "CLAM's way": clams_way,
-    "torchmil": torchmils_way,
-}
+OTHERS = {"CLAM's way": clams_way, "torchmil": torchmils_way}
 
 
 def measure(options, deadline, job):
     way, seed, number = job
-    path = options.work / f"{fingerprint([job, way in OURS and recipe_for(OURS[way])])}.json"
+    epochs = TORCHMIL_EPOCHS if way == "torchmil" else options.epochs
+    fit = partial(ours, OURS[way]) if way in OURS else partial(OTHERS[way], epochs)
+    path = options.work / f"{fingerprint([job, recipe_for(OURS[way]) if way in OURS else epochs])}.json"
     if not path.exists() and time.time() < deadline:
         bags, labels = cohort(options.data)
         train, val, test = fold_of(labels.numpy(), number, seed)
@@ -147,8 +146,8 @@ def measure(options, deadline, job):
             __import__("torchmil.models")
         torch.manual_seed(seed)
         start = time.process_time()
-        probabilities = WAYS[way](bags, labels, train, val, test)
-        seconds = (time.process_time() - start) * (EPOCHS / TORCHMIL_EPOCHS if way == "torchmil" else 1)
+        probabilities = fit(bags, labels, train, val, test)
+        seconds = (time.process_time() - start) * (1 if way in OURS else EPOCHS / epochs)
         write_json(
             path, {"seconds": seconds, "labels": labels[test].tolist(), "probabilities": probabilities}
         )
@@ -177,13 +176,14 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True)
     parser.add_argument("--work", type=Path, required=True)
+    parser.add_argument("--epochs", type=int, default=EPOCHS, help="of CLAM's way; its time is scaled to 52")
     parser.add_argument("--workers", type=int, default=2)
     parser.add_argument("--seconds", type=float, default=np.inf, help="start no fold after so long")
     options = parser.parse_args()
 
-    ways = [way for way in WAYS if way != "torchmil" or find_spec("torchmil")]
+    ways = [way for way in OURS | OTHERS if way != "torchmil" or find_spec("torchmil")]
     jobs = [(way, 0, fold) for fold in range(FOLDS) for way in ways]
-    jobs += [(way, seed, fold) for seed in range(1, SEEDS) for fold in range(FOLDS) for way in OURS]
+    jobs += [("clam", seed, fold) for seed in range(1, SEEDS) for fold in range(FOLDS)]
     os.environ["OMP_NUM_THREADS"] = "1"
     with ProcessPoolExecutor(options.workers, multiprocessing.get_context("spawn")) as pool:
         results = list(pool.map(partial(measure, options, time.time() + options.seconds), jobs))

@@ -45,7 +45,7 @@ def checked_candidates(candidates: Any, bags: int, names: Sequence[object] | Non
         raise HistomarkError("There are no bags. Give at least one.")
     if mask.ndim != 2 or len(mask) != bags:
         raise HistomarkError(f"There are {bags} bags but {len(mask)} labels. Give one label for each bag.")
-    empty = [names[row] if names else row for row in np.flatnonzero(~mask.any(axis=1))]
+    empty = [row if names is None else names[row] for row in np.flatnonzero(~mask.any(axis=1)).tolist()]
     if empty:
         raise HistomarkError(
             f"Bag {listing(empty)} has no candidate label. Give it at least one, or leave it out."

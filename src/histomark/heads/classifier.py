@@ -1,6 +1,6 @@
 """Every bag learner behind one estimator in scikit-learn's manner."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import fields
 from typing import Any, Self
 
@@ -25,7 +25,7 @@ class _CheckedBags(Sequence[np.ndarray]):
     """The user's bags by position, each checked as it is read."""
 
     def __init__(self, bags: Any, dim: int | None = None) -> None:
-        if isinstance(bags, pd.DataFrame | str) or not hasattr(bags, "__getitem__"):
+        if isinstance(bags, pd.DataFrame | Mapping | str) or not hasattr(bags, "__getitem__"):
             raise HistomarkError(
                 "The bags must be a list, with one (instances, features) array for each bag."
             )
@@ -62,6 +62,7 @@ class BagClassifier(ClassifierMixin, BaseEstimator):
         stem: Stem | None = None,
         width: int | None = None,
         dropout: float | None = None,
+        noise: float | None = None,
         subtyping: bool | None = None,
         seed: int = 0,
         device: str = "auto",
@@ -79,6 +80,7 @@ class BagClassifier(ClassifierMixin, BaseEstimator):
         self.stem = stem
         self.width = width
         self.dropout = dropout
+        self.noise = noise
         self.subtyping = subtyping
         self.seed = seed
         self.device = device

@@ -9,6 +9,8 @@ from histomark.heads.layout import Layout
 from histomark.heads.settings import Recipe
 
 ATTENTION_LOSS_WEIGHT = 1e-3
+# Scores that start near 0 soon saturate the sigmoid, and then no instance can stand out from the rest.
+INITIAL_SCORE = -4.0
 
 
 def attention_loss(scores: Tensor, layout: Layout) -> Tensor:
@@ -22,6 +24,7 @@ class PlainDEMIPL(Head):
     def __init__(self, dim: int, classes: int, recipe: Recipe) -> None:
         super().__init__(dim, classes, recipe)
         self.score = GatedScore(recipe.width, gate_width=classes)
+        nn.init.constant_(self.score.read_out.bias, INITIAL_SCORE)
         self.classifier = nn.Linear(recipe.width, classes)
 
     def weigh(self, scores: Tensor, layout: Layout) -> Tensor:

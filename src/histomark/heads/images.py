@@ -13,6 +13,7 @@ CELLS = 7
 CELL_SPREAD = 1.8  # pixels
 DESCRIPTOR = (DIRECTIONS + 1) * CELLS**2
 COMPONENTS = 128
+FITTED_PER_BAG = 12  # images, or somewhat more: plenty for the components
 
 
 def gradient_histograms(images: Tensor) -> Tensor:
@@ -60,8 +61,8 @@ class ImageDescriber(nn.Module):
     def fit(self, bags: Iterable[Tensor]) -> None:
         count, total, products = 0, torch.zeros(DESCRIPTOR), torch.zeros(DESCRIPTOR, DESCRIPTOR)
         for bag in bags:
-            described = gradient_histograms(bag)
-            count += len(bag)
+            described = gradient_histograms(bag[:: max(1, len(bag) // FITTED_PER_BAG)])
+            count += len(described)
             total += described.sum(dim=0)
             products.addmm_(described.T, described)
         self.mean.copy_(total / count)

@@ -52,16 +52,17 @@ class MarginalLoss(CandidateLoss):
 
     Cross-entropy against the head's own belief among the candidates has the gradient of `marginal_loss`.
     That belief is trusted only gradually: taken at once, a class that starts behind is never learnt.
+    Until then the `hints`, logits (bags, classes) that a subclass may fill in, stand in for it.
     """
 
     def __init__(self, candidates: Tensor) -> None:
         super().__init__(candidates)
-        self.log_prior = torch.zeros_like(candidates, dtype=torch.float32)
+        self.hints = torch.zeros_like(candidates, dtype=torch.float32)
 
     def __call__(self, logits: Tensor, bags: Tensor, progress: float) -> Tensor:
-        trust = min(progress / ANNEALING, 1) ** 2
-        belief = among(trust * logits.detach() + self.log_prior[bags], self.candidates[bags])
-        return weighted_cross_entropy(logits, belief)
+        annealed = min(progress / ANNEALING, 1)
+        scores = annealed**2 * logits.detach() + (1 - annealed) * self.hints[bags]
+        return weighted_cross_entropy(logits, among(scores, self.candidates[bags]))
 
 
 class MomentumLoss(CandidateLoss):

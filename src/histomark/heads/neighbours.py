@@ -22,6 +22,8 @@ DIMENSIONS = 64
 NEIGHBOURS = 40  # at most; otherwise half the bags of an average class
 ROUNDS = 12
 SHARPNESS = 3.0
+SINKHORN_STEPS = 10
+DOUBT = 0.1  # left to every candidate, so that the head can overturn a wrong vote
 BLOCK = 2048
 
 
@@ -38,23 +40,48 @@ def nearest_bags(instances: Tensor, layout: Layout, voters: Tensor, count: int) 
     return torch.cat(found)
 
 
+def class_shares(candidates: Tensor) -> Tensor:
+    """Each class's share of the bags, (classes,), from how often it is a candidate.
+
+    False labels are taken to fall evenly. Differences that chance explains are shrunk away (James-Stein).
+    """
+    bags, classes = candidates.shape
+    frequency = candidates.float().mean(dim=0)
+    false_rate = (frequency.sum() - 1) / (classes - 1)
+    excess = frequency - frequency.mean()
+    by_chance = (classes - 1) * false_rate * (1 - false_rate) / bags
+    kept = (1 - by_chance / excess.square().sum().clamp(min=1e-12)).relu()
+    shares = (1 / classes + kept * excess / (1 - false_rate).clamp(min=1e-6)).clamp(min=0.1 / classes)
+    return shares / shares.sum()
+
+
+def apportion(scores: Tensor, candidates: Tensor, shares: Tensor) -> Tensor:
+    """Softmax among the candidates, with offsets that bring each class near its share (Sinkhorn)."""
+    offsets = torch.zeros_like(shares)
+    for _ in range(SINKHORN_STEPS):
+        held = among(scores + offsets, candidates).mean(dim=0)
+        offsets += (shares / held.clamp(min=1e-6)).log()
+    return among(scores + offsets, candidates)
+
+
 def vote(neighbours: Tensor, layout: Layout, candidates: Tensor) -> Tensor:
     """Weights (bags, classes) over the candidates.
 
     A bag's support for a class is the 3-norm, over its instances, of how far their neighbours' weights exceed
-    the average. Supports are standardised across bags, which keeps one class from taking them all.
+    the average. Supports are standardised across bags, and no class may take much more than its share.
     """
     weights = candidates / candidates.sum(dim=1, keepdim=True)
+    shares = class_shares(candidates)
     for _ in range(ROUNDS):
         excess = (embedding_bag(neighbours, weights, mode="mean") - weights.mean(dim=0)).relu()
         support = layout.sum(excess**3) ** (1 / 3)
         support = (support - support.mean(dim=0)) / support.std(dim=0).clamp(min=1e-6)
-        weights = (weights + among(SHARPNESS * support, candidates)) / 2
+        weights = (weights + apportion(SHARPNESS * support, candidates, shares)) / 2
     return weights
 
 
 class NeighbourLoss(MarginalLoss):
-    """The marginal loss, with the neighbours' vote as each bag's prior."""
+    """The marginal loss, starting from the neighbours' vote."""
 
     def prepare(self, feed: Feed, rng: np.random.Generator) -> None:
         candidates = self.candidates.cpu()
@@ -67,7 +94,7 @@ class NeighbourLoss(MarginalLoss):
         samples = [feed.sample(number, INSTANCES, rng) @ axes for number in range(bags)]
         layout = Layout([len(sample) for sample in samples])
         neighbours = nearest_bags(torch.cat(samples), layout, voters, count)
-        self.log_prior.copy_(vote(neighbours, layout, candidates).log())
+        self.hints.copy_((vote(neighbours, layout, candidates) + DOUBT).log())
 
 
 def _principal_axes(instances: Tensor) -> Tensor:

@@ -33,14 +33,28 @@ class HeadRow:
     recipes: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
 
 
-_DEMIPL = HeadRow("demipl:DEMIPL", "momentum", "disambiguation attention (Tang et al. 2023)")
+_DEMIPL = HeadRow(
+    "demipl:DEMIPL",
+    "momentum",
+    "disambiguation attention (Tang et al. 2023)",
+    {"vectors": {"epochs": 30, "dropout": 0.3}},
+)
 
 HEADS = {
     "evidence": HeadRow(
         "evidence:EvidenceHead",
         "marginal",
         "per-class pooling of instance evidence",
-        {"vectors": {"loss": "neighbours"}, "images": {"loss": "neighbours"}},
+        {
+            "vectors": {
+                "loss": "neighbours",
+                "stem": "mlp",
+                "epochs": 35,
+                "learning_rate": 5e-3,
+                "noise": 0.25,
+            },
+            "images": {"loss": "neighbours", "epochs": 15, "dropout": 0.3, "noise": 0.3},
+        },
     ),
     "abmil": HeadRow("abmil:ABMIL", "marginal", "gated attention (Ilse et al. 2018)"),
     "clam": HeadRow(
@@ -58,7 +72,7 @@ HEADS = {
         "fastmipl:FastMIPL",
         "linear",
         "Bayesian per-class attention (Yang et al. 2025)",
-        {"all": {"width": 64, "batch_bags": 64}},
+        {"all": {"width": 64, "batch_bags": 64}, "images": {"learning_rate": 1e-2}},
     ),
 }
 
@@ -115,11 +129,12 @@ def check_name(kind: str, name: str, known: Collection[str]) -> None:
 def _check_ranges(recipe: Recipe) -> None:
     counts = {name: getattr(recipe, name) for name in _COUNTS}
     rules = {
-        name: (isinstance(n, Integral) and n >= 1, "a whole number from 1") for name, n in counts.items()
+        name: (isinstance(n, Integral) and int(n) >= 1, "a whole number from 1") for name, n in counts.items()
     }
     rules |= {
         "learning_rate": (0 < recipe.learning_rate < math.inf, "above 0"),
         "weight_decay": (0 <= recipe.weight_decay < math.inf, "0 or more"),
+        "noise": (0 <= recipe.noise < math.inf, "0 or more"),
         "dropout": (0 <= recipe.dropout < 1, "from 0 to below 1"),
     }
     for name, (holds, allowed) in rules.items():

@@ -30,6 +30,7 @@ class HeadSettings:
     stem: Stem | None = None
     width: int | None = None
     dropout: float | None = None
+    noise: float | None = None
     subtyping: bool | None = None
 
 

@@ -43,7 +43,7 @@ class TrainedHead:
         """Each bag is read once and scored alone, on all of its instances. `names` are for messages."""
         probabilities, attention = np.empty((len(bags), self.classes)), []
         for number in range(len(bags)):
-            bag = checked_bag(bags[number], names[number] if names else number, self.dim)
+            bag = checked_bag(bags[number], number if names is None else names[number], self.dim)
             probabilities[number], weights = self._predict_bag(as_tensor(bag))
             attention.append(weights)
         return Prediction(probabilities, attention)

@@ -36,7 +36,7 @@ def train_head(
     """
     recipe = settings if isinstance(settings, Recipe) else recipe_for(settings or HeadSettings())
     mask = torch.from_numpy(checked_candidates(candidates, len(bags), names)).to(device)
-    names = names or range(len(bags))
+    names = range(len(bags)) if names is None else names
     dim = checked_bag(bags[0], names[0]).shape[1]
     rng = np.random.default_rng(seed)
     with torch.random.fork_rng(devices=[device] if mask.is_cuda else []), torch.enable_grad():
