@@ -21,7 +21,7 @@ TEST_BAGS, _, TEST_LABELS = toy_bags(30, seed=1, classes=CLASSES)
 
 
 def train(head, loss=None, epochs=15, seed=0, count=100, device="cpu"):
-    settings = HeadSettings(head, loss, epochs=epochs, width=16, learning_rate=0.01, batch_bags=20)
+    settings = HeadSettings(head, loss, epochs=epochs, width=16, learning_rate=0.01, batch_bags=20, noise=0.3)
     return train_head(
         *toy_bags(count, false_labels=1, classes=CLASSES)[:2], settings, seed=seed, device=device
     )

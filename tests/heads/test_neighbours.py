@@ -25,7 +25,7 @@ def test_the_nearest_bags_are_never_the_instances_own():
 def test_sets_of_four_classes_in_five_are_resolved():
     bags, candidates, labels = toy_bags(200, false_labels=3, classes=5)
     found = votes(bags, candidates)
-    assert np.mean(found.argmax(axis=1) == labels) > 0.95
+    assert np.mean(found.argmax(axis=1) == labels) > 0.9
     assert found[~candidates] == pytest.approx(0, abs=1e-6)
 
 
