@@ -21,8 +21,7 @@ def one_comparison(folder, cohort, seed):
         [f"--{name.replace('_', '-')}={value}" for name, value in TILING.items()],
     )
     inputs = study / "slides", study / "labels.csv", "--task", cohort / "task.toml", "--seed", seed
-    # The last layer for every method, as in the paper, so that `frozen` starts from the same features.
-    grid = "--methods", "all", "--heads", ",".join(HEADS), "--layers", "last"
+    grid = "--methods", "all", "--heads", ",".join(HEADS)
     places = "--out", folder / "out", "--feature-dir", folder.parent / "features"
     timing = timed(*HISTOMARK, "compare", *inputs, *grid, *places, *tiling)
     rows = pd.read_csv(folder / "out" / "comparison.csv")[["method", "head", *METRICS]].to_dict("records")

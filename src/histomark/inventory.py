@@ -10,6 +10,9 @@ from typing import Literal
 from histomark.errors import HistomarkError
 
 MAX_FILES = 2_000_000
+FEATURE_CACHE = "histomark-features"
+OUR_MARK = ".histomark"  # the hidden folder in every folder that histomark writes
+_OUR_NAMES = ("tiles", "figures", "model", "cells", "masks", "report.html", "metrics.json", "study.json")
 
 
 @dataclass(frozen=True)
@@ -36,7 +39,7 @@ class Inventory:
     skipped: tuple[Skipped, ...] = ()
 
 
-def walk(root: Path) -> list[Path]:
+def walk(root: Path, our_features: bool = False) -> list[Path]:
     """Every file under `root` that is not hidden, through links, in a fixed order."""
     if not root.exists():
         raise HistomarkError(
@@ -52,8 +55,16 @@ def walk(root: Path) -> list[Path]:
             subfolders.clear()
             continue
         visited.add(real)
-        subfolders[:] = sorted(name for name in subfolders if not name.startswith("."))
-        files += [Path(folder, name) for name in sorted(names) if not name.startswith(".")]
+        # People put outputs inside their input folder, and what we wrote there is no input.
+        is_ours = OUR_MARK in subfolders and Path(folder) != root
+        passed_over = (FEATURE_CACHE, *(_OUR_NAMES if is_ours else ()))
+        subfolders[:], names = (
+            sorted(name for name in listed if not name.startswith(".") and name not in passed_over)
+            for listed in (subfolders, names)
+        )
+        files += [
+            Path(folder, name) for name in names if our_features or not (is_ours and name.endswith(".h5"))
+        ]
         if len(files) > MAX_FILES:
             raise HistomarkError(f"{root} holds over {MAX_FILES:,} files. Give the folder of one cohort.")
     return files

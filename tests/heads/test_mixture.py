@@ -16,8 +16,9 @@ from histomark.task.loading import load_task
 def test_evidence_is_the_likelihood_averaged_over_the_shares():
     head = MixtureHead.of(np.array([[True, False], [True, True]]), np.array([0.5, 0.5]))
     tiles = np.array([[0.9, 0.1], [0.8, 0.2], [0.3, 0.7]], np.float32)
-    density = stats.beta(mixture.CONCENTRATION, mixture.CONCENTRATION).pdf
+    density = stats.beta(mixture.OWN_CONCENTRATION, mixture.OTHER_CONCENTRATION).pdf
     mixed, _ = integrate.quad(lambda own: density(own) * np.prod(tiles @ [1 - own, own]), 0, 1)
+    mixed = (1 - mixture.ABSENT) * mixed + mixture.ABSENT * np.prod(tiles[:, 1])
     assert head.log_evidence(torch.tensor(tiles)).exp().tolist() == pytest.approx([0.216, mixed], rel=0.01)
 
 
@@ -28,6 +29,12 @@ def test_a_few_sure_tiles_name_the_class_and_their_absence_the_one_below(copies)
     probabilities, attention = head.predict([np.tile(8 * np.eye(5)[bag], (copies, 1)) for bag in bags])
     assert probabilities.argmax(axis=1).tolist() == [0, 1, 3]
     assert attention[2].reshape(copies, 64)[:, -4:].sum() > 0.98
+
+
+def test_a_focal_grade_needs_none_of_the_grades_below():
+    head = MixtureHead.of(load_task("her2").candidates, np.array([0.6, 0.25, 0.1, 0.05]))
+    bag = np.log(0.98 * np.eye(4)[[0] * 1800 + [3] * 200] + 0.005)
+    assert head.predict([bag]).probabilities[0, 3] > 0.99
 
 
 def test_the_kernel_model_is_ridge_regression_with_or_without_landmarks(monkeypatch):

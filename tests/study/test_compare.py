@@ -19,6 +19,8 @@ def test_cells_share_folds_and_tile_learning_and_a_wider_grid_resumes(finished, 
     assert learnt == ["plcc", "plcc", "frozen", "frozen"]
     assert table.method.tolist() == ["plcc", "plcc", "frozen", "frozen"]
     assert table["head"].tolist() == ["abmil", "evidence"] * 2
+    with pytest.raises(HistomarkError, match="differs in the combinations"):
+        histomark.compare(features, labels, tmp_path, methods="byol", **options)
     cells = [read_table(path) for path in sorted(tmp_path.glob("cells/*/predictions.csv"))]
     assert all(cell[["patient", "fold"]].equals(cells[0][["patient", "fold"]]) for cell in cells)
     assert table.accuracy[2] == pytest.approx((cells[0].label == cells[0].predicted).mean(), abs=1e-4)

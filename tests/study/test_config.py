@@ -16,6 +16,11 @@ def test_options_override_the_file_which_overrides_the_preset(tmp_path):
     assert make_settings(Settings, tmp_path / "c.toml", {"tile_steps": 3}).tile_epochs is None
 
 
+def test_the_preset_gives_way_to_a_named_encoder_and_to_folds():
+    settings = make_settings(Settings, None, {"preset": "paper", "encoder": "uni", "folds": 3})
+    assert (settings.pretrained, settings.single_split, settings.optimiser) == (True, False, "sgd")
+
+
 def test_written_settings_read_back_and_serve_other_commands(tmp_path):
     settings = make_settings(
         Settings, None, {"preset": "paper", "label_column": "a, b", "slide_table": "s.csv"}

@@ -1,3 +1,4 @@
+import json
 import shutil
 import subprocess
 import sys
@@ -6,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import timm
+import tomli_w
 import torch
 from study.cohorts import QUICK, TINY_ENCODER, read_table, slide_cohort
 
@@ -56,6 +58,36 @@ def test_a_second_study_with_another_head_extracts_nothing(cohort, tmp_path):
     assert feature_files() == before
 
 
+def test_outputs_inside_the_input_folder_are_not_taken_for_input(cohort, tmp_path):
+    slides = shutil.copytree(cohort[0], tmp_path / "slides")
+    histomark.run(slides, cohort[1], slides / "first", **OPTIONS)
+    histomark.extract(slides, slides / "features", **TINY_ENCODER | {"tile_px": 48}, masks=True)
+    found = histomark.check(slides, cohort[1], task="egfr").survey.cohort
+    assert (len(found.sources), found.skipped) == (12, ())
+
+
+def test_a_model_of_regions_wants_regions(cohort, tmp_path):
+    (tmp_path / "regions").mkdir()
+    half = {"type": "Polygon", "coordinates": [[[0, 0], [256, 0], [256, 512], [0, 512], [0, 0]]]}
+    for slide in cohort[0].iterdir():
+        (tmp_path / "regions" / f"{slide.stem}.geojson").write_text(
+            json.dumps({"type": "Feature", "geometry": half})
+        )
+    histomark.run(*cohort, tmp_path / "out", regions=tmp_path / "regions", **OPTIONS)
+    assert pd.read_parquet(tmp_path / "out" / "tiles" / "S8.parquet").x.max() < 256
+    with pytest.raises(HistomarkError, match="--whole-slides"):
+        histomark.predict(tmp_path / "out", cohort[0])
+
+
+def test_torchrun_trains_a_whole_study_in_two_processes(cohort, tmp_path):
+    options = OPTIONS | {"tune": "full", "method": "plcc"}
+    (tmp_path / "settings.toml").write_text(tomli_w.dumps(options))
+    torchrun = ["-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1", "--nproc-per-node=2"]
+    command = ["run", *cohort, "--config", tmp_path / "settings.toml", "--out", tmp_path / "out"]
+    subprocess.run([sys.executable, *torchrun, "-m", "histomark", *command], check=True, timeout=280)
+    assert np.allclose(probabilities(tmp_path / "out").sum(axis=1), 1)
+
+
 def test_a_model_of_extracted_features_predicts_from_slides(cohort, tmp_path):
     encoder = tmp_path / "encoder"
     histomark.run(*cohort, tmp_path / "first", **OPTIONS)
@@ -78,6 +110,6 @@ def test_full_depth_tunes_an_encoder_that_timm_loads(cohort, tmp_path, method):
     assert np.allclose(probabilities(tmp_path / "new"), probabilities(out), atol=1e-5)
     assert pd.read_parquet(out / "tiles" / "S8.parquet").tissue.notna().all() == (method == "plcc")
 
-    frozen_features = next((tmp_path / "histomark-features").glob("*/*random*32px*"))
+    frozen_features = min((tmp_path / "histomark-features").glob("*/*32px*"), key=lambda path: len(path.name))
     with pytest.raises(HistomarkError, match="needs the slides"):
         histomark.predict(out, frozen_features)

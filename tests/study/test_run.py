@@ -1,4 +1,5 @@
 import json
+import os
 import shutil
 import tomllib
 
@@ -75,6 +76,40 @@ def test_set_labels_are_learnt_from_and_resolved(tmp_path):
     ]
     assert read_table(tmp_path / "out" / "slides.csv").set_index("slide").resolved["S1"] == "1+"
     assert outputs.metrics["cases"] == 4
+
+
+def test_a_class_that_only_sets_name_is_still_learnt(tmp_path):
+    features, labels = feature_cohort(tmp_path)
+    labels.write_text(labels.read_text().replace(",0\n", ",0|1+\n"))
+    table = histomark.run(features, labels, tmp_path / "out", **QUICK).predictions
+    assert (table[table.label == "0|1+"].resolved == "0").sum() >= 9
+
+
+def test_changed_features_of_the_same_size_and_date_are_not_taken_for_the_old(tmp_path):
+    features, labels = feature_cohort(tmp_path, split=True)
+    histomark.run(features, labels, tmp_path / "out", **QUICK)
+    before, dates = weights(tmp_path / "out", "tiles.safetensors"), (features / "S0.h5").stat()
+    write_features(features / "S0.h5", 2, np.random.default_rng(1))
+    os.utime(features / "S0.h5", ns=(dates.st_atime_ns, dates.st_mtime_ns))
+    histomark.run(features, labels, tmp_path / "out", **QUICK)
+    assert weights(tmp_path / "out", "tiles.safetensors") != before
+
+
+def test_what_a_user_put_among_the_results_and_the_inputs_are_spared(finished, tmp_path):
+    out = shutil.copytree(finished[2], tmp_path / "out")
+    (out / "model" / "README.md").write_text("mine")
+    with pytest.raises(HistomarkError, match=r"model/README\.md.*would be lost"):
+        histomark.run(*finished[:2], out, config=out / "settings.toml")
+    features = shutil.copytree(finished[0], tmp_path / "tiles")
+    with pytest.raises(HistomarkError, match="is an input"):
+        histomark.run(features, finished[1], tmp_path, overwrite=True, **QUICK)
+
+
+def test_another_recipe_on_a_studys_settings_makes_its_own_choices(finished):
+    config = finished[2] / "settings.toml"
+    other = histomark.check(*finished[:2], config=config, method="frozen", head="demipl").settings
+    assert (other.blend, other.loss, other.folds) == (False, "momentum", 2)
+    assert histomark.check(*finished[:2], config=config, method="frozen").settings.head == "evidence"
 
 
 def test_without_a_task_the_run_says_that_there_is_nothing_to_resolve(finished):

@@ -29,7 +29,7 @@ class FeatureSet:
 
 def find_features(root: Path) -> Inventory:
     """One source a slide, from a folder of features or a tool's whole output. No file is opened."""
-    files = walk(root)
+    files = walk(root, our_features=True)
     locks = {path for path in files if path.suffix == ".lock"}
     by_slide: dict[tuple[Path, str], list[Path]] = defaultdict(list)
     skipped = []

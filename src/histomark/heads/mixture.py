@@ -1,7 +1,7 @@
 """A head with nothing to train: which class's tissues, in some proportions, best explain a bag's tiles?
 
 A slide of class y is a mixture of the tissues that y may contain, in unknown shares. The likelihood of the
-bag is averaged over those shares, so a few sure tiles of a class's own tissue are enough to name it, and a
+bag is averaged over those shares, so some 5% of sure tiles of a class's own tissue name it, and a
 class whose tissue is missing pays for the share that it had to reserve.
 """
 
@@ -15,7 +15,9 @@ from torch import Tensor
 
 from histomark.heads.trained import CHUNK, Prediction
 
-POINTS, CONCENTRATION = 128, 3.0
+POINTS = 256
+OWN_CONCENTRATION, OTHER_CONCENTRATION = 2.0, 3.0
+ABSENT = 0.25  # how often a slide lacks a tissue that it may contain: a focal 3+ need hold no 1+
 # Tiles of one slide share its stain and its patient, so more than this many are no new evidence.
 INDEPENDENT_TILES = 64
 # Bayes's rule asks for 1, which makes a rare tissue's false alarms as loud as its true ones.
@@ -29,7 +31,8 @@ def share_points(may_contain: np.ndarray) -> np.ndarray:
     for y, allowed in enumerate(may_contain):
         tissues = sorted(np.flatnonzero(allowed), key=lambda tissue: tissue != y)
         cube = qmc.Sobol(len(tissues), scramble=False).random(POINTS) + 0.5 / POINTS
-        weights = gamma.ppf(cube, CONCENTRATION)
+        own = gamma.ppf(cube[:, :1], OWN_CONCENTRATION)
+        weights = np.c_[own, gamma.ppf(((cube[:, 1:] - ABSENT) / (1 - ABSENT)).clip(0), OTHER_CONCENTRATION)]
         shares[y][:, tissues] = weights / weights.sum(axis=1, keepdims=True)
     return shares
 

@@ -1,6 +1,7 @@
 """Training in several processes, as started by torchrun. With one process, each function does nothing."""
 
 import os
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
@@ -73,7 +74,9 @@ def synchronised(module: nn.Module, device: torch.device) -> nn.Module:
         return module
     # Queues are built from gathered keys, so they agree with no copying.
     devices = [device] if device.type == "cuda" else None
-    return nn.parallel.DistributedDataParallel(module, device_ids=devices, broadcast_buffers=False)
+    # Newer versions of torch prefer another name for the last argument, which older ones lack.
+    with warnings.catch_warnings(action="ignore", category=FutureWarning):
+        return nn.parallel.DistributedDataParallel(module, device_ids=devices, broadcast_buffers=False)
 
 
 def share_batch_statistics(module: nn.Module, device: torch.device) -> None:

@@ -39,7 +39,8 @@ def train_method(
 ) -> Training:
     """Train `backbone`, whose output has `width` numbers, going on from `checkpoint` if it exists."""
     batches = Batches(tiles, kind, settings, seed, device)
-    with torch.random.fork_rng([device] if device.type == "cuda" else []):
+    gpus = [device] if device.type == "cuda" else []
+    with torch.random.fork_rng(gpus), torch.cuda.device(device if gpus else -1):
         _reseed(device, seed)
         method = kind(backbone, _problem(tiles, batches, settings, width))
         distributed.share_batch_statistics(method, device)

@@ -15,9 +15,9 @@ from histomark.report.results import Cell, Comparison
 from histomark.report.write import write_tables
 from histomark.study.check import Checked, prepare
 from histomark.study.config import make_settings, write_settings
-from histomark.study.folder import OutputFolder
-from histomark.study.inputs import as_path, make_plan
-from histomark.study.outputs import identity
+from histomark.study.folder import CELLS, OutputFolder
+from histomark.study.inputs import as_path
+from histomark.study.outputs import identity, paths_in
 from histomark.study.recipe import settle, with_encoder
 from histomark.study.settings import CompareSettings, Settings
 from histomark.study.study import Study, study_features, working_in
@@ -45,15 +45,17 @@ def compare(
         raise HistomarkError(
             f"{asked.annotations} is not a folder. Give --annotations the folder of regions."
         )
+    # Rows differ only in what is named, so what `run` would choose for each is fixed here.
+    fixed = {"members": asked.members or 1, "blend": bool(asked.blend), "layers": asked.layers or "last"}
     shared = Settings.model_validate(
-        asked.model_dump(include=set(Settings.model_fields)) | {"members": asked.members or 1}
+        asked.model_dump(include=set(Settings.model_fields), exclude_unset=True) | fixed
     )
     grid = _grid(asked, shared)
-    checked = prepare(input, labels, out, next(iter(grid.values()))[0], scan=True)
+    checked = prepare(input, labels, next(iter(grid.values()))[0], scan=True)
     recipes = _settled(grid, checked)
-    folder, whose = OutputFolder(out, NAMES), identity("compare", input, labels, shared)
-    if not overwrite:
-        folder.refuse_unless_ours(whose)
+    named = [f"{own.encoder} {own.method} {own.head}" for each in recipes.values() for own in each]
+    folder, whose = OutputFolder(out, NAMES), identity("compare", input, labels, shared) | {CELLS: named}
+    folder.claim(whose, [input, labels, *paths_in(asked), *map(Path, grid)], overwrite)
     log.info(checked.text())
 
     with working_in(folder, shared) as own:
@@ -62,8 +64,7 @@ def compare(
             name: [recipe.model_copy(update=here) for recipe in each] for name, each in recipes.items()
         }
         features = {name: study_features(input, out, checked.survey, each) for name, each in recipes.items()}
-        cohort = checked.survey.cohort.without(slide for each in features.values() for slide in each.skipped)
-        plan = make_plan(cohort, shared)
+        cohort, plan = checked.after_extraction(slide for each in features.values() for slide in each.skipped)
         studies = [
             Study(
                 with_encoder(recipe, found.provenance, not checked.survey.imported),
@@ -83,7 +84,9 @@ def compare(
         with folder.writing(whose) as staged:
             write_settings(staged / "settings.toml", asked)
             cells = [_cell(study, staged / "cells", checked.notes) for study in studies]
-            return write_comparison(staged, Comparison(cells, regions=asked.annotations))
+            table = write_comparison(staged, Comparison(cells, regions=asked.annotations))
+        folder.keep_work([piece for study in studies for job in study.jobs for piece in job.pieces])
+    return table
 
 
 def _grid(asked: CompareSettings, shared: Settings) -> dict[str, list[Settings]]:

@@ -2,7 +2,7 @@
 
 import difflib
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -18,8 +18,37 @@ Kind = TypeVar("Kind", bound=BaseModel)
 _ALL_FIELDS = CompareSettings.model_fields | PredictSettings.model_fields | ExtractionSettings.model_fields
 _PATHS = {name for name, field in _ALL_FIELDS.items() if field.annotation == Path | None}
 _NAMES_OR_PATHS = {"task", "encoder"}
-# Overriding the first also takes back an inherited value of the second, which belonged with the old one.
-_OUTDATES = {"tile_steps": "tile_epochs", "head": "loss", "encoder": "encoder_weights"}
+_AUTOMATIC = "automatic"
+# Giving the first takes back a preset's or a file's value of the second, which belonged with another.
+_OUTDATES: dict[str, Collection[str]] = {
+    "tile_steps": {"tile_epochs"},
+    **dict.fromkeys(("folds", "folds_by"), frozenset({"single_split"})),
+    **dict.fromkeys(("head", "heads"), frozenset({"loss"})),
+    **dict.fromkeys(("encoder", "encoders"), frozenset({"encoder_weights", "pretrained"})),
+    "encoder_weights": {"pretrained"},
+}
+_STEER_THE_REST = {
+    "task",
+    "preset",
+    "tune",
+    "method",
+    "methods",
+    "head",
+    "heads",
+    "encoder",
+    "encoders",
+    "loss",
+}
+_OF_ONE_COHORT = {
+    "slide_table",
+    "slide_sheet",
+    "sheet",
+    "splits",
+    "slides",
+    "regions",
+    "slide_mpp",
+    "encoder",
+}
 
 
 def option(name: str) -> str:
@@ -28,8 +57,9 @@ def option(name: str) -> str:
 
 def make_settings(kind: type[Kind], config: Path | str | None, options: Mapping[str, Any]) -> Kind:
     """`options` override the file, and both override a preset. An option that is None is not given."""
-    from_file = _read(Path(config).expanduser(), kind) if config else {}
-    given = _overridden(from_file, _anchored(options, Path()))
+    given = _anchored(options, Path())
+    if config:
+        given = _overridden(_read(Path(config).expanduser(), kind, given), given)
     try:
         return kind.model_validate(_overridden(PRESETS.get(str(given.get("preset")), {}), given))
     except ValidationError as error:
@@ -40,22 +70,36 @@ def as_plain(settings: BaseModel) -> dict[str, Any]:
     return settings.model_dump(mode="json", exclude_none=True)
 
 
-def write_settings(path: Path, settings: BaseModel) -> None:
-    heading = "# Every setting in force; --config accepts this file. What is absent is unset, or automatic.\n"
-    write_text(path, heading + tomli_w.dumps(as_plain(settings)))
+def write_settings(path: Path, settings: BaseModel, asked: BaseModel | None = None) -> None:
+    """Whatever `asked` left open is listed a second time, under [automatic]."""
+    plain = as_plain(settings)
+    automatic = {name: plain[name] for name, value in asked or () if value is None and name in plain}
+    heading = "# Every setting in force; --config accepts this file.\n"
+    note = "\n# A record of the values above that histomark chose. Leave it as it is.\n"
+    write_text(
+        path,
+        heading + tomli_w.dumps(plain) + (note + tomli_w.dumps({_AUTOMATIC: automatic}) if automatic else ""),
+    )
 
 
 def _overridden(base: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
-    outdated = {_OUTDATES.get(name) for name, value in over.items() if value != base.get(name)}
+    outdated = {old for name in over if over[name] != base.get(name) for old in _OUTDATES.get(name, ())}
     return {name: value for name, value in base.items() if name not in outdated} | dict(over)
 
 
-def _read(path: Path, kind: type[BaseModel]) -> dict[str, Any]:
+def _read(path: Path, kind: type[BaseModel], options: Mapping[str, Any]) -> dict[str, Any]:
     try:
         content = tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except (OSError, ValueError) as error:
         raise HistomarkError(f"{path} cannot be read as TOML settings: {error}.") from error
     content = {key.replace("-", "_"): value for key, value in content.items()}
+    automatic = content.pop(_AUTOMATIC, {})
+    # What a study chose for itself suited its recipe. For another recipe it is chosen afresh.
+    recipe = {name: value for name, value in (content | dict(options)).items() if name in _STEER_THE_REST}
+    if any(value != (content | automatic).get(name) for name, value in recipe.items()):
+        content = {name: value for name, value in content.items() if automatic.get(name) != value}
+    if kind is PredictSettings and "tune" in content:
+        content = {name: value for name, value in content.items() if name not in _OF_ONE_COHORT}
     # One file may serve several commands, so what belongs to another is passed over.
     ours = {
         key: value for key, value in content.items() if key in kind.model_fields or key not in _ALL_FIELDS

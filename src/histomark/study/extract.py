@@ -11,7 +11,7 @@ from histomark.features.settings import ExtractSettings
 from histomark.progress import log
 from histomark.storage import write_csv
 from histomark.study.config import make_settings
-from histomark.study.inputs import as_path, encoder_choice, find_input
+from histomark.study.inputs import as_path, encoder_choice, find_input, slide_note
 from histomark.study.settings import ExtractionSettings
 
 COLUMNS = ("slide", "status", "reason", "mpp", "tiles")
@@ -30,7 +30,7 @@ def extract(
     `options` are those of `histomark extract --help`, with underscores.
     """
     slides, out, settings = as_path(slides), as_path(out), make_settings(ExtractionSettings, config, options)
-    inventory = find_input(slides, [out, out / "masks"])
+    inventory = find_input(slides)
     if inventory.kind != "slides" or not inventory.sources:
         reasons = (
             listing((file.reason for file in inventory.skipped), 2) if inventory.kind == "slides" else ""
@@ -46,7 +46,7 @@ def extract(
     how = ExtractSettings(**shared, masks=out / "masks" if settings.masks else None, overwrite=overwrite)
     found = extract_features(inventory.sources, out, encoder_choice(settings, settings.seed), how)
     skipped = (*found.skipped, *inventory.skipped)
-    rows = [(name, "used", " ".join(f.notes), f.slide_mpp, f.tiles) for name, f in found.files.items()]
+    rows = [(name, "used", slide_note(f), f.slide_mpp, f.tiles) for name, f in found.files.items()]
     rows += [(file.name, "skipped", file.reason, None, 0) for file in skipped]
     write_csv(table, pd.DataFrame(rows, columns=COLUMNS))
     if not found.files:

@@ -1,5 +1,6 @@
 """A cohort's features, whether they were imported or are extracted here."""
 
+import hashlib
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -19,7 +20,7 @@ from histomark.progress import track
 from histomark.report.results import SlideFacts
 from histomark.slides.probe import probe_slides
 from histomark.storage import fingerprint
-from histomark.study.inputs import Survey, feature_root, find_images
+from histomark.study.inputs import Survey, feature_root, find_images, slide_note
 from histomark.study.settings import PredictSettings, Settings
 
 _ROWS_AT_ONCE = 8192
@@ -102,6 +103,19 @@ class Features:
     def _means(self) -> dict[str, np.ndarray]:
         return {name: _mean(self.files[name]) for name in track(self.files, "Summarising slides")}
 
+    def _content_key(self, name: str) -> str:
+        """Changes when a slide's features do. Another tool's file is known by its values, not its date."""
+        file = self.files[name]
+        if file.key:
+            return file.key
+        values = (self._means[name], file.features(slice(0, 4)), file.positions())
+        digest = hashlib.sha256(b"".join(own.tobytes() for own in values if own is not None))
+        return f"{file.tiles}-{digest.hexdigest()}"
+
+    @cached_property
+    def content_keys(self) -> dict[str, str]:
+        return {name: self._content_key(name) for name in self.files}
+
     def slide_means(self, names: Collection[str], layers: Layers = "last") -> np.ndarray:
         means, dim = np.stack([self._means[name] for name in names]), self.provenance.dim
         return {"last": means[:, :dim], "early": means[:, dim:], "all": means}[layers]
@@ -117,14 +131,17 @@ class Features:
     def facts(self, cohort: Cohort) -> dict[str, SlideFacts]:
         paths = {name: source.path for name, source in self.images.items()}
         files = {name: self.files[name] for name in cohort.sources}
-        return {name: SlideFacts(file.tiles, file.slide_mpp, paths.get(name)) for name, file in files.items()}
+        return {
+            name: SlideFacts(file.tiles, file.slide_mpp, paths.get(name), slide_note(file))
+            for name, file in files.items()
+        }
 
     @property
     def notes(self) -> list[str]:
         """Cautions about slides, one sentence for all that share one."""
         slides: dict[str, list[str]] = {}
         for name, file in self.files.items():
-            for note in file.notes:
+            for note in (*file.notes, *["damaged tiles were left out"] * bool(file.damaged_tiles)):
                 slides.setdefault(note.rstrip("."), []).append(name)
         return [f"{listing(names)}: {note}." for note, names in slides.items()]
 

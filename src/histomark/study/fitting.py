@@ -1,4 +1,4 @@
-"""Fit one fold. Its test cases are not even passed in, and validation cases teach no tile and no head."""
+"""Fit one fold. It is never told its test cases, and validation cases teach no tile and no head."""
 
 import shutil
 from collections.abc import Mapping, Sequence
@@ -12,6 +12,7 @@ from scipy.special import softmax
 
 from histomark.cohort.cases import Case
 from histomark.devices import pick_device
+from histomark.errors import HistomarkError
 from histomark.evaluation.calibration import Calibration
 from histomark.heads.blend import Blend
 from histomark.heads.kernel import KernelModel
@@ -25,7 +26,7 @@ from histomark.study.fold_model import FoldModel, opinions
 from histomark.study.member import AnyHead, Member, TrainingBags, save_head
 from histomark.study.recipe import head_settings
 from histomark.study.settings import MIXTURE, Settings
-from histomark.study.tile_model import TileModel
+from histomark.study.tile_model import ENCODER, TileModel
 from histomark.study.tile_training import TileLearner
 from histomark.task.task import Task
 
@@ -54,12 +55,23 @@ class FoldJob:
 
     def fit(self) -> None:
         """Every process of a torchrun job learns from tiles; the first does the rest."""
-        device = pick_device(self.settings.device)
+        try:
+            self._fit(pick_device(self.settings.device))
+        except torch.OutOfMemoryError as error:
+            raise HistomarkError(
+                "The GPU ran out of memory. Give a smaller --batch-size, or use more GPUs."
+            ) from error
+
+    def _fit(self, device: torch.device) -> None:
         learner = TileLearner(self.settings, self.task, self.features, self.work)
         for part in self.parts:
             if not distributed.as_first_sees(self.tiles_folder(part).exists()):
                 labels = {name: case.label for case in part.train for name in case.slides}
                 learner.learn(labels, part.seed, device, self.tiles_folder(part))
+            if self.settings.tune == "full" and distributed.world_size() > 1:
+                # Asking waits for the first process to write the encoder. All then share the extraction.
+                distributed.as_first_sees(True)
+                self.features.by_encoder(self.tiles_folder(part) / ENCODER, self.features.files)
             if distributed.rank() == 0 and not self.head_folder(part).exists():
                 head = self._train_head(part, device)
                 with atomic_path(self.head_folder(part)) as partial:
@@ -113,8 +125,8 @@ class FoldJob:
         ]
 
     def _content(self, cases: Sequence[Case]) -> list[object]:
-        files = self.features.files
-        return [[case.label, [[name, files[name].fingerprint] for name in case.slides]] for case in cases]
+        keys = self.features.content_keys
+        return [[case.label, [[name, keys[name]] for name in case.slides]] for case in cases]
 
     def _labels(self, cases: Sequence[Case]) -> np.ndarray:
         return self.task.mask([case.label for case in cases])
@@ -154,8 +166,10 @@ class FoldJob:
             ]
         )
         raw, kernel, blend = softmax(scores, axis=1), None, None
-        if self.settings.blend:
-            everyone, layers = [*self.parts[0].train, *self.parts[0].val], members[0].tiles.layers
+        everyone, layers = [*self.parts[0].train, *self.parts[0].val], members[0].tiles.layers
+        # The kernel model cannot learn a class that only sets name, and the blend could not tell.
+        named = {case.label for case in everyone if len(case.label) == 1}
+        if self.settings.blend and len(named) == len(self.task.classes):
             means: Mapping[str, np.ndarray] = dict(
                 zip((case.name for case in everyone), self.features.case_means(everyone, layers), strict=True)
             )

@@ -1,7 +1,7 @@
 """From a folder and a table to a cohort, by headers alone. Nothing here imports torch."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -11,9 +11,10 @@ from histomark.cohort.options import TableOptions
 from histomark.cohort.reading import read_cohort
 from histomark.errors import HistomarkError, listing
 from histomark.features.discover import FeatureSet, find_features, load_features
+from histomark.features.store import FeatureFile
 from histomark.features.table import EncoderChoice
-from histomark.inventory import Inventory, Skipped, Source
-from histomark.slides.discover import find_slides
+from histomark.inventory import FEATURE_CACHE, OUR_MARK, Inventory, Skipped, Source
+from histomark.slides.discover import PICTURE_ENDINGS, find_slides
 from histomark.slides.probe import Probe, probe_slides
 from histomark.study.settings import EncoderSettings, PlaceSettings, Settings, TableSettings
 from histomark.task.loading import load_task
@@ -39,34 +40,32 @@ def as_path(path: Path | str) -> Path:
 def feature_root(out: Path, settings: PlaceSettings) -> Path:
     """Beside the output, so that the next study of the same slides finds the features."""
     is_barred = out.parent.exists() and not os.access(out.parent, os.W_OK)
-    return settings.feature_dir or (out if is_barred else out.parent) / "histomark-features"
+    return settings.feature_dir or (out if is_barred else out.parent) / FEATURE_CACHE
 
 
 def encoder_choice(settings: EncoderSettings, seed: int) -> EncoderChoice:
+    if settings.encoder_weights and not settings.pretrained:
+        raise HistomarkError(
+            "--no-pretrained starts from random weights. Leave it out, or --encoder-weights."
+        )
     weights = str(settings.encoder_weights) if settings.encoder_weights else None
     return EncoderChoice(settings.encoder, weights, None if settings.pretrained else seed)
 
 
-def find_input(root: Path, ours: Iterable[Path] = ()) -> Inventory:
-    """The slides under `root` or, if it has none, its features. Files under `ours` are our own output."""
-    inside = [folder for folder in ours if root in folder.parents]
-    slides, features = (_outside(found(root), root, inside) for found in (find_slides, find_features))
-    # Other tools put pictures of masks beside their features; no scanner writes features.
-    scans = [
-        source for source in slides.sources if source.path.suffix.lower() not in (".jpg", ".jpeg", ".png")
-    ]
-    return features if features.sources and not scans else slides
+def find_input(root: Path) -> Inventory:
+    """The slides under `root` or, if it has none, its features."""
+    slides = find_slides(root)
+    if any(not source.path.name.lower().endswith(PICTURE_ENDINGS) for source in slides.sources):
+        return slides
+    # Pictures are masks if other tools' features lie beside them, and slides if we made the features.
+    features = find_features(root)
+    if slides.sources and all(_in_our_folder(source.path, root) for source in features.sources):
+        return slides
+    return features if features.sources else slides
 
 
-def _outside(inventory: Inventory, root: Path, folders: list[Path]) -> Inventory:
-    def is_theirs(path: Path) -> bool:
-        return not any(folder in path.parents for folder in folders)
-
-    return replace(
-        inventory,
-        sources=tuple(source for source in inventory.sources if is_theirs(source.path)),
-        skipped=tuple(file for file in inventory.skipped if is_theirs(root / file.name)),
-    )
+def _in_our_folder(path: Path, root: Path) -> bool:
+    return path.parent != root and (path.parent / OUR_MARK).is_dir()
 
 
 def table_options(settings: TableSettings) -> TableOptions:
@@ -106,6 +105,13 @@ def make_plan(cohort: Cohort, settings: Settings) -> Plan:
         single_split=settings.single_split,
         val_by_site=True,
     )
+
+
+def slide_note(file: FeatureFile) -> str:
+    """What slides.csv says of a slide that was used."""
+    lost = {"damaged": file.damaged_tiles, "blurred": file.blurred_tiles}
+    counts = (f"{count:,} {kind} tiles were left out" for kind, count in lost.items() if count)
+    return "; ".join([*counts, *file.notes])
 
 
 def find_images(cohort: Cohort, folder: Path) -> dict[str, Source]:

@@ -72,7 +72,20 @@ class Model:
                 f"The model was trained on features of {self.provenance.describe()}, which histomark did not "
                 "make. Extract the new slides' features in the same way, and give that folder."
             )
-        return EncoderChoice(name or self.provenance.encoder, str(weights) if weights else None)
+        from histomark.features.encoder import load_encoder  # timm is slow to import
+
+        # Tried now, so that a wrong one does not cost a whole extraction.
+        choice = EncoderChoice(name or self.provenance.encoder, str(weights) if weights else None)
+        try:
+            found = load_encoder(choice).provenance(self.provenance.tile_px, self.provenance.mpp)
+        except HistomarkError as error:
+            raise HistomarkError(f"The model holds no encoder, so --encoder must find it. {error}") from error
+        if differences := self.provenance.differences(found):
+            raise HistomarkError(
+                f"{choice.name} is not the encoder that the model was trained on: {'; '.join(differences)}. "
+                "Give that one with --encoder or --encoder-weights."
+            )
+        return choice
 
     def has_seen_patient(self, case: Case) -> bool:
         return _patient_digest(case) in self.seen

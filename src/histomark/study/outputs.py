@@ -54,8 +54,16 @@ def publish(staged: Path, results: "Results", out: Path | None) -> Outputs:
 
 
 def identity(command: str, input: Path, labels: Path | None, settings: BaseModel) -> dict[str, Any]:
-    """Running these again may update a folder, as when slides are added. Anything else is another study."""
+    """Running these again may update a folder, as when a slide is mended. Anything else is another study."""
     elsewhere = {*MachineSettings.model_fields, *PlaceSettings.model_fields}
-    table = hashlib.sha256(labels.read_bytes()).hexdigest() if labels else None
     chosen = {name: value for name, value in as_plain(settings).items() if name not in elsewhere}
-    return {"the command": command, "the input folder": str(input.resolve()), "the table": table, **chosen}
+    chosen["the table"] = labels
+    for name in ("the table", "task", "splits", "slide_table"):
+        if chosen.get(name) and Path(chosen[name]).is_file():
+            chosen[name] = hashlib.sha256(Path(chosen[name]).read_bytes()).hexdigest()
+    return {"the command": command, "the input folder": str(input.resolve()), **chosen}
+
+
+def paths_in(settings: BaseModel) -> list[Path]:
+    values = (value for _, value in settings if isinstance(value, str | Path))
+    return [Path(value) for value in values if Path(value).is_absolute()]

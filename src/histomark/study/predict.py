@@ -9,6 +9,7 @@ import numpy as np
 from histomark.cohort.cases import Cohort
 from histomark.cohort.reading import read_new_cohort
 from histomark.devices import pick_device
+from histomark.errors import HistomarkError
 from histomark.evaluation.predictions import Predictions
 from histomark.features.provenance import check_compatible
 from histomark.progress import log
@@ -17,9 +18,9 @@ from histomark.study.config import make_settings, write_settings
 from histomark.study.features import Extractor, Features
 from histomark.study.fold_model import blend_notes
 from histomark.study.folder import OutputFolder
-from histomark.study.inputs import as_path, feature_root, find_input, survey, table_options
+from histomark.study.inputs import as_path, find_input, survey, table_options
 from histomark.study.model import Model, load
-from histomark.study.outputs import RESULTS, Outputs, identity, publish
+from histomark.study.outputs import RESULTS, Outputs, identity, paths_in, publish
 from histomark.study.scoring import score_cases
 from histomark.study.settings import PredictSettings
 from histomark.study.study import recipe_of
@@ -46,13 +47,17 @@ def predict(
 
     saved, settings = load(model), make_settings(PredictSettings, config, options)
     input, out, table = as_path(input), as_path(out), as_path(labels) if labels else None
-    inventory = find_input(input, [out, feature_root(out, settings)])
+    inventory = find_input(input)
     cohort = read_new_cohort(inventory, table, table_options(settings), saved.task, saved.pooling)
     found = survey(inventory, cohort, settings.slide_mpp, scan=True)
     folder = OutputFolder(out, RESULTS)
     whose = identity("predict", input, table, settings) | {"the model": saved.fingerprint}
-    if not overwrite:
-        folder.refuse_unless_ours(whose)
+    folder.claim(whose, [input, table, saved.path, *paths_in(settings)], overwrite)
+    if "regions" in saved.settings and not (settings.regions or settings.whole_slides or found.imported):
+        raise HistomarkError(
+            "The model was trained only on tiles inside drawn regions. Give the new slides' --regions, "
+            "or add --whole-slides to score all their tissue."
+        )
 
     with folder.locked():
         if found.imported:

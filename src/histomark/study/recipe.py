@@ -1,14 +1,15 @@
 """What the settings that were left open become, given the task and the input. No torch here."""
 
 from histomark.cohort.cases import Cohort
-from histomark.errors import HistomarkError
+from histomark.errors import HistomarkError, listing
 from histomark.features.provenance import Provenance
 from histomark.heads.registry import check_name, recipe_for
 from histomark.heads.settings import DEFAULT_HEAD, HeadSettings
 from histomark.methods.registry import DEFAULT_METHOD, FROZEN, METHODS, WITHOUT_TISSUE
 from histomark.study.settings import MIXTURE, STUDY_HEADS, Settings
 
-ENSEMBLE = 5
+ENSEMBLE, ENSEMBLE_PATIENTS = 5, 20
+UNKNOWN = "unrecorded"
 
 
 def settle(settings: Settings, cohort: Cohort, has_slides: bool) -> tuple[Settings, list[str]]:
@@ -38,20 +39,34 @@ def settle(settings: Settings, cohort: Cohort, has_slides: bool) -> tuple[Settin
     if head == MIXTURE and settings.loss:
         raise HistomarkError("The mixture head is not trained, so it takes no --loss. Name another head.")
 
-    has_one_fold = settings.single_split or any(case.split for case in cohort.cases)
-    names_val = any(case.split == "val" for case in cohort.cases)
-    is_default = settings.method in (None, DEFAULT_METHOD) and settings.head in (None, MIXTURE)
-    is_cheap = settings.tune == "adapter" and (has_one_fold or is_default)
+    alone = {case.label[0] for case in cohort.cases if len(case.label) == 1}
+    if method.startswith("plcc") and (
+        only_in_sets := [name for name in cohort.task.classes if name not in alone]
+    ):
+        notes.append(
+            f"Only sets name {listing(only_in_sets)}, and sets feed no queue, so PLCC cannot relabel tiles "
+            f"that may be of it. --method {DEFAULT_METHOD} can."
+        )
     chosen = {
         "method": method,
         "head": head,
         "blend": settings.head is None if settings.blend is None else settings.blend,
-        "members": 1 if names_val else settings.members or (ENSEMBLE if is_cheap else 1),
+        "members": _members(settings, cohort),
     }
     settled = settings.model_copy(update=chosen)
     if head != MIXTURE:
         settled = settled.model_copy(update={"loss": recipe_for(head_settings(settled)).loss})
     return settled, notes
+
+
+def _members(settings: Settings, cohort: Cohort) -> int:
+    splits = {case.split for case in cohort.cases}
+    if "val" in splits or (settings.single_split and not any(splits)):
+        return 1  # the validation patients are fixed
+    is_default = settings.method in (None, DEFAULT_METHOD) and settings.head in (None, MIXTURE)
+    is_cheap = settings.tune == "adapter" and (is_default or any(splits))
+    has_enough = len({case.patient for case in cohort.cases if case.split != "test"}) >= ENSEMBLE_PATIENTS
+    return settings.members or (ENSEMBLE if is_cheap and has_enough else 1)
 
 
 def with_encoder(settings: Settings, provenance: Provenance, is_extracted: bool) -> Settings:
@@ -62,8 +77,10 @@ def with_encoder(settings: Settings, provenance: Provenance, is_extracted: bool)
     layers = settings.layers or ("early" if suits_early else "last")
     if layers == "early" and not provenance.early_dim:
         raise HistomarkError("These features have no early layers. Leave --layers out.")
-    tiling = {"tile_px": provenance.tile_px, "mpp": provenance.mpp} if is_extracted else {}
-    return settings.model_copy(update={"layers": layers, **tiling})
+    found = {"layers": layers, "tile_px": provenance.tile_px, "mpp": provenance.mpp}
+    return settings.model_copy(
+        update=found if is_extracted else found | {"encoder": provenance.encoder or UNKNOWN}
+    )
 
 
 def head_settings(settings: Settings) -> HeadSettings:

@@ -7,8 +7,8 @@ from histomark.progress import log
 from histomark.study.check import prepare
 from histomark.study.config import make_settings, write_settings
 from histomark.study.folder import OutputFolder
-from histomark.study.inputs import as_path, make_plan
-from histomark.study.outputs import RESULTS, Outputs, identity, publish
+from histomark.study.inputs import as_path
+from histomark.study.outputs import RESULTS, Outputs, identity, paths_in, publish
 from histomark.study.recipe import with_encoder
 from histomark.study.settings import Settings
 
@@ -29,11 +29,11 @@ def run(
     it stopped. Under torchrun, only the first process gets a result.
     """
     input, labels, out = as_path(input), as_path(labels), as_path(out)
-    checked = prepare(input, labels, out, make_settings(Settings, config, options), scan=True)
+    asked = make_settings(Settings, config, options)
+    checked = prepare(input, labels, asked, scan=True)
     folder = OutputFolder(out, (*RESULTS, "model"))
     whose = identity("run", input, labels, checked.settings)
-    if not overwrite:
-        folder.refuse_unless_ours(whose)
+    folder.claim(whose, [input, labels, *paths_in(asked)], overwrite)
     log.info(checked.text())
 
     # Only now, so that a mistake in the input is reported before torch has loaded.
@@ -43,15 +43,16 @@ def run(
 
     with working_in(folder, checked.settings) as settings:
         features = study_features(input, out, checked.survey, [settings])
-        cohort = checked.survey.cohort.without(features.skipped)
         settings = with_encoder(settings, features.provenance, features.extractor is not None)
-        study = Study(settings, cohort, make_plan(cohort, settings), features, folder.work)
+        study = Study(settings, *checked.after_extraction(features.skipped), features, folder.work)
         study.fit()
         if distributed.rank() > 0:
             return None
         # The study is known both by what was asked for and by the settings.toml that it writes.
         with folder.writing(whose, identity("run", input, labels, settings)) as staged:
-            write_settings(staged / "settings.toml", settings)
+            write_settings(
+                staged / "settings.toml", settings.model_copy(update={"device": asked.device}), asked
+            )
             save_model(study, staged / "model", synthetic)
             outputs = publish(staged, study.results(staged, checked.notes, synthetic), out)
         folder.keep_work([piece for job in study.jobs for piece in job.pieces])

@@ -153,6 +153,7 @@ class PredictSettings(TableSettings, SlideSettings, MachineSettings, PlaceSettin
 
     encoder: NameOrPath | None = Field(None, description="where to find it, if the model holds none")
     encoder_weights: Path | None = Field(None, description="a local file with that encoder's weights")
+    whole_slides: bool = Field(False, description="score all tissue with a model trained on --regions")
     unrelated_ids: bool = Field(False, description="patient ids that match the training's do so by chance")
 
 

@@ -82,6 +82,8 @@ def _forecast(settings: Settings, survey: Survey) -> Iterator[str]:
         yield "Nothing needs extracting: expect minutes, and little disk."
         return
     recipe = find_recipe(settings.encoder)
+    if recipe is None:
+        yield f"{settings.encoder} is not in the encoder table: it is looked for when a study starts."
     tile_mm = (settings.tile_px or (recipe.tile_px if recipe else 256)) * (settings.mpp or 0.5) / 1000
     each = [max(1, round(probe.area_mm2 * TISSUE_SHARE / tile_mm**2)) for probe in survey.probes.values()]
     has_views = settings.tune == "adapter" and settings.method != FROZEN

@@ -123,7 +123,7 @@ class TileLearner:
         paths = []
         with distributed.first_process_first():
             for file, own in track(list(zip(files, rows, strict=True)), "Sampling tiles"):
-                paths.append(self.work / "pixels" / fingerprint([file.fingerprint, own.tolist()]))
+                paths.append(self.work / "pixels" / fingerprint([file.key, own.tolist()]))
                 if not paths[-1].exists():
                     coords, size, tile_px = file.coords(), file.tile_size, file.provenance.tile_px
                     assert coords is not None and size and tile_px
