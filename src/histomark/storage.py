@@ -1,5 +1,6 @@
 """Atomic writes and format versions: a file is either whole or absent."""
 
+import errno
 import hashlib
 import json
 import os
@@ -49,6 +50,10 @@ def _delete(path: Path) -> None:
         shutil.rmtree(path)
     else:
         path.unlink(missing_ok=True)
+
+
+def is_disk_full(error: OSError) -> bool:
+    return error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 def write_text(path: Path, text: str) -> None:

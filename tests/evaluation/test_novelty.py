@@ -3,7 +3,7 @@ import json
 import numpy as np
 import pytest
 
-from histomark.evaluation.novelty import Novelty, summarise
+from histomark.evaluation.novelty import Novelty
 
 TISSUES = np.random.default_rng(0).normal(size=(5, 96)) * 3
 
@@ -34,7 +34,3 @@ def test_too_few_patients_flag_nothing(count):
     rng = np.random.default_rng(1)
     fitted = Novelty.fit(slides(rng, count), [str(row) for row in range(count)])
     assert not Novelty.from_dict(fitted.to_dict()).flags(slides(rng, 5) + 100).any()
-
-
-def test_half_precision_features_do_not_overflow():
-    assert summarise(np.full((5000, 2), 60_000, np.float16)).tolist() == [60_000, 60_000]

@@ -35,7 +35,6 @@ def test_cells_are_paired_by_case_and_attention_is_scored_against_regions(tmp_pa
             reordered(strong, np.arange(30)[::-1]),
             tmp_path / "strong",
             queues,
-            {"tile_macro_f1": 0.7, "seconds": 75.0},
         ),
     ]
     write_comparison(tmp_path, Comparison(cells, regions=regions))
@@ -48,7 +47,6 @@ def test_cells_are_paired_by_case_and_attention_is_scored_against_regions(tmp_pa
     )
     assert table["top_tiles_in_regions"].tolist() == [0, 1]
     assert table["all_tiles_in_regions"].tolist() == [0.4, 0.4]
-    assert table["tile_macro_f1"][1] == 0.7
     assert {path.stem for path in (tmp_path / "figures").iterdir()} == {"differences", "roc", "queues"}
     text = page_text(tmp_path)
     assert all(words in text for words in ("Clearly ahead of it: plcc", "S4, labelled mid", "S5.geojson"))

@@ -1,7 +1,6 @@
 """Parse the command line, run the command, and turn what users can fix into a message."""
 
 import argparse
-import errno
 import logging
 import os
 import sys
@@ -9,6 +8,7 @@ from collections.abc import Sequence
 
 from histomark.cli.commands import COMMANDS
 from histomark.errors import HistomarkError
+from histomark.storage import is_disk_full
 
 DESCRIPTION = "Whole slide images and a lab's spreadsheet in; a validated model, maps and a report out."
 
@@ -30,9 +30,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
     except OSError as error:
-        is_full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
         cure = "Finished work is kept: free some space and run this again."
-        return _fail(f"The disk is full. {cure}" if is_full else str(error))
+        return _fail(f"The disk is full. {cure}" if is_disk_full(error) else str(error))
     except KeyboardInterrupt:
         print("Stopped. Finished work is kept: the same command goes on from there.", file=sys.stderr)
         return 130

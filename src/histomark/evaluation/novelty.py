@@ -19,11 +19,6 @@ _MOST_SLIDES = 2000  # more would only slow the fit
 _QUANTILE, _MARGIN = 0.95, 1.25
 
 
-def summarise(features: np.ndarray) -> np.ndarray:
-    """What is kept of one slide's frozen tile features (N, D)."""
-    return features.mean(axis=0, dtype=float)
-
-
 @dataclass(frozen=True, eq=False)
 class Novelty:
     centre: np.ndarray  # (S,)
@@ -34,7 +29,7 @@ class Novelty:
 
     @classmethod
     def fit(cls, summaries: np.ndarray, patients: Sequence[str]) -> Self:
-        """From the training slides' summaries (m, S). The limit comes from patients left out of the fit."""
+        """From the training slides' mean features (m, S). Patients left out of the fit set the limit."""
         # Hashes shuffle the patients, and in the same way whatever their order.
         _, patient = np.unique([fingerprint(name) for name in patients], return_inverse=True)
         kept = np.argsort(patient, kind="stable")[:_MOST_SLIDES]

@@ -77,7 +77,7 @@ def _rows(comparison: Comparison, scorer: Scorer, shares: RegionShares) -> list[
                 "metrics": estimates(draws),
                 "differences": differences(draws, scorer.own_draws),
                 "p_value": scorer.chance(probabilities)["p_value"],
-                "extras": {**cell.extras, **shares.columns(index)},
+                "extras": shares.columns(index),
             }
         )
     return rows

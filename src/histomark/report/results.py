@@ -79,7 +79,6 @@ class Cell:
     results: Results
     folder: Path  # holds its tiles/*.parquet
     queues: np.ndarray | None = None  # (class, slot, dim), from any one fold
-    extras: Mapping[str, float] = field(default_factory=dict)  # further columns: tile metrics, seconds
 
 
 @dataclass(frozen=True, eq=False)
