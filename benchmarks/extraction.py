@@ -11,13 +11,11 @@ import json
 import math
 import os
 import shutil
-import subprocess
 import sys
-import time
-from dataclasses import dataclass
 from pathlib import Path
 
 import h5py
+from commands import HISTOMARK, Timing, timed
 from make_slides import CODECS, write_large_slide
 
 BASELINES = Path(__file__).with_name("extraction_baselines.py")
@@ -31,36 +29,15 @@ NAMES = {
 }
 
 
-@dataclass
-class Timing:
-    seconds: float
-    cpu_seconds: float
-    megabytes: float
-    output: str
-    others: float  # CPU seconds that other processes took meanwhile, which spoil a timing
-
-
 def machine_cpu_seconds() -> float:
     user, nice, system = map(int, Path("/proc/stat").read_text().split()[1:4])
     return (user + nice + system) / os.sysconf("SC_CLK_TCK")
 
 
-def timed(*command: object) -> Timing:
-    start, busy = time.perf_counter(), machine_cpu_seconds()
-    process = subprocess.Popen([str(word) for word in command], stdout=subprocess.PIPE, text=True)
-    output = process.stdout.read()
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        sys.exit(f"{command} failed")
-    seconds, own = time.perf_counter() - start, usage.ru_utime + usage.ru_stime
-    return Timing(seconds, own, usage.ru_maxrss / 1024, output, max(0, machine_cpu_seconds() - busy - own))
-
-
 def extract(slides: Path, out: Path, encoder: object, tile_px: int, device: str) -> tuple[Timing, int]:
     shutil.rmtree(out, ignore_errors=True)
-    command = Path(sys.executable).with_name("histomark")
     options = ("--encoder", encoder, "--tile-px", tile_px, "--mpp", MPP, "--device", device)
-    timing = timed(command, "extract", slides, "--out", out, *options)
+    timing = timed(*HISTOMARK, "extract", slides, "--out", out, *options)
     tiles = 0
     for path in out.glob("*.h5"):
         with h5py.File(path) as file:
@@ -108,29 +85,34 @@ def speed(options: argparse.Namespace) -> None:
             "slides": options.slides,
         }
         job.write_text(json.dumps(paths | settings, default=str))
+        before = machine_cpu_seconds()
         ours, tiles = extract(cohort_of(slide, options.slides), out, name, options.tile_px, options.device)
         rate = tiles / ours.seconds
         print(f"\n{name}, {options.tile_px} px, {options.codec} at {options.slide_mpp} um/px\n")
         print("| | tiles | seconds | CPU seconds | tiles/s | histomark is | peak MB | load of others |")
         print("|---" * 8 + "|")
-        _row("histomark extract", tiles, ours, rate)
+        _row("histomark extract", tiles, ours, rate, before)
         cosine = None
         for contender in options.against.split(","):
             if python := options.peer_python if contender == "lazyslide" else sys.executable:
+                before = machine_cpu_seconds()
                 timing = timed(python, BASELINES, contender, job)
                 result = json.loads(timing.output.splitlines()[-1])
                 cosine = result.get("cosine", cosine)
-                _row(NAMES[contender], result["tiles"], timing, rate, result.get("seconds"))
+                _row(NAMES[contender], result["tiles"], timing, rate, before, result.get("seconds"))
         if cosine:
             print(f"\nLowest cosine with the plain model on the same pixels: {cosine:.9f}")
 
 
-def _row(name: str, tiles: int, timing: Timing, our_rate: float, inner_seconds: float | None = None) -> None:
+def _row(
+    name: str, tiles: int, timing: Timing, our_rate: float, before: float, inner_seconds: float | None = None
+) -> None:
     seconds = inner_seconds or timing.seconds
-    cpu, memory = ("", "") if inner_seconds else (f"{timing.cpu_seconds:.1f}", f"{timing.megabytes:,.0f}")
+    cpu, memory = ("", "") if inner_seconds else (f"{timing.cpu_seconds:.1f}", f"{timing.peak_mb:,.0f}")
     rate = tiles / seconds
     cells = (name, f"{tiles:,}", f"{seconds:.1f}", cpu, f"{rate:.1f}", f"{our_rate / rate:.2f}x", memory)
-    cells += (f"{timing.others / timing.seconds:.1f}",)
+    others = max(0, machine_cpu_seconds() - before - timing.cpu_seconds)  # they spoil a timing
+    cells += (f"{others / timing.seconds:.1f}",)
     print("| " + " | ".join(cells) + " |", flush=True)
 
 
@@ -145,7 +127,7 @@ def memory(options: argparse.Namespace) -> None:
     for name, folder in cohorts.items():
         run, tiles = extract(folder, options.work / "features", encoder, options.tile_px, options.device)
         print(
-            f"| {name} | {tiles:,} | {run.seconds:.1f} | {run.cpu_seconds:.1f} | {run.megabytes:,.0f} |",
+            f"| {name} | {tiles:,} | {run.seconds:.1f} | {run.cpu_seconds:.1f} | {run.peak_mb:,.0f} |",
             flush=True,
         )
 

@@ -184,7 +184,6 @@ def test_a_file_replaced_while_in_use_is_not_misread(tmp_path):
     np.save(tmp_path / "S.npy", VECTORS)
     file = only(tmp_path)
     os.utime(tmp_path / "S.npy", (0, 0))
-    assert only(tmp_path).fingerprint != file.fingerprint
     with pytest.raises(HistomarkError, match="changed while in use"):
         file.features()
 

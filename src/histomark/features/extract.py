@@ -1,9 +1,10 @@
 """Slides in, one feature file a slide out. Whatever is already there and still right is reused."""
 
-import errno
+import gc
+import sys
 import time
-from collections.abc import Collection, Sequence
-from contextlib import closing
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import closing, contextmanager
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from importlib.metadata import version
@@ -23,7 +24,7 @@ from histomark.features.writing import read_record
 from histomark.inventory import Skipped, Source
 from histomark.progress import log, progress_bar
 from histomark.slides.regions import match_regions
-from histomark.storage import fingerprint
+from histomark.storage import fingerprint, is_disk_full
 
 if TYPE_CHECKING:
     from histomark.features.encoder import Encoder
@@ -66,10 +67,9 @@ def extract_features(
     try:
         return _extract(sources, FeatureFolder(folder.absolute()), encoder, settings, views, views_for)
     except OSError as error:
-        is_full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
         raise HistomarkError(
             f"The disk of {folder} is full. Finished slides are kept: free some space and run this again."
-            if is_full
+            if is_disk_full(error)
             else f"Features cannot be written into {folder} ({error}). Check the folder and its rights."
         ) from error
 
@@ -131,6 +131,20 @@ def _extract(
     return extraction
 
 
+@contextmanager
+def _quick_imports() -> Iterator[None]:
+    """torch and timm make countless objects that never die. Not collecting them saves a second or two."""
+    if "timm" in sys.modules or not gc.isenabled():
+        yield
+        return
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
 class _LazyEncoder:
     """Importing timm and loading weights take seconds, which a run that reuses everything is spared."""
 
@@ -139,7 +153,8 @@ class _LazyEncoder:
 
     @cached_property
     def built(self) -> "Encoder":
-        from histomark.features.encoder import load_encoder
+        with _quick_imports():
+            from histomark.features.encoder import load_encoder
 
         return load_encoder(self.chosen) if isinstance(self.chosen, EncoderChoice) else self.chosen
 

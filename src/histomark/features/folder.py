@@ -10,6 +10,7 @@ from typing import Any
 from filelock import BaseFileLock, FileLock, Timeout
 
 from histomark.errors import HistomarkError
+from histomark.inventory import OUR_MARK
 from histomark.storage import PARTIAL_SUFFIX, fingerprint, read_json, write_json
 
 
@@ -19,7 +20,7 @@ class FeatureFolder:
 
     @property
     def hidden(self) -> Path:
-        return self.path / ".histomark"
+        return self.path / OUR_MARK
 
     def features_path(self, name: str) -> Path:
         return self.path / f"{name}.h5"

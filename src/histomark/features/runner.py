@@ -70,11 +70,12 @@ class Runner:
             yield batch
 
     def _built(self) -> "Engine":
-        from histomark.features.engine import Engine
-
         with self._building:
             if self.engine is None:
-                self.engine = Engine(self._encoder(), self._tile_px, self._device, self._threads)
+                encoder = self._encoder()
+                from histomark.features.engine import Engine
+
+                self.engine = Engine(encoder, self._tile_px, self._device, self._threads)
         return self.engine
 
 

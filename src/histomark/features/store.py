@@ -50,11 +50,6 @@ class FeatureFile:
         return self.vectors.shape[1]
 
     @property
-    def fingerprint(self) -> str:
-        """Changes whenever the features may have."""
-        return self.key or fingerprint([self.vectors.shape, self.vectors.modified, self.path.stat().st_size])
-
-    @property
     def tile_size(self) -> int | None:
         """A tile's side in level-0 pixels."""
         scale = self._pixels_per_unit()
