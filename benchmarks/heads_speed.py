@@ -1,4 +1,4 @@
-"""Five folds of CLAM on real HER2 features: ours, CLAM's own way, and torchmil's if it is installed.
+"""Five folds of CLAM on real HER2 features: ours, CLAM's own way, and torchmil's ABMIL if it is installed.
 
 python benchmarks/heads_speed.py --data DIR --work DIR [--epochs N] [--seconds N]
 
@@ -31,7 +31,7 @@ from histomark.storage import fingerprint, read_json, write_json
 
 CLASSES = ("0", "1+", "2+", "3+")
 FOLDS, EPOCHS, SEEDS = 5, 52, 3
-TORCHMIL_EPOCHS = 2  # its CLAM is binary, so it is only timed, on 3+ against the rest
+TORCHMIL_EPOCHS = 1  # its heads are binary, so it is only timed, on 3+ against the rest
 
 
 @cache
@@ -113,10 +113,11 @@ def clams_way(epochs, bags, labels, train, val, test):
 
 
 def torchmils_way(epochs, bags, labels, train, val, test):
-    from torchmil.models import CLAM_SB
+    """Its gated ABMIL, which is CLAM less the instance loss. Its CLAM (1.0.2) fails on these bags."""
+    from torchmil.models import ABMIL
 
     dim, positive = bags[0].shape[1], (labels == len(CLASSES) - 1).long()
-    model = CLAM_SB((dim,), 256, gated=True, k_sample=8, feat_ext=PlainCLAM(dim).embed)
+    model = ABMIL((dim,), 256, gated=True, feat_ext=PlainCLAM(dim).embed)
 
     def loss(bag):
         return sum(model.compute_loss(positive[bag, None], bags[bag][None])[1].values())

@@ -45,16 +45,16 @@ class Row(NamedTuple):
     @property
     def sets(self):
         # Fashion-MNIST is large enough that its bags share no instance anyway.
-        return ("MNIST", "Birdsong") if self.disjoint else SETS
+        return ("Birdsong", "MNIST") if self.disjoint else SETS
 
 
 ROWS = [
     Row(DEFAULT_HEAD, 10),
     Row("demipl", 3),
-    Row(DEFAULT_HEAD, 5, disjoint=True),
+    Row(DEFAULT_HEAD, 3, disjoint=True),
+    *(Row(head) for head in (*SHALLOW_HEADS, *reversed(HEADS)) if head not in (DEFAULT_HEAD, "demipl")),
+    *(Row("demipl", loss=loss) for loss in ("cdl", "cdl-cn", "neighbours")),
     Row(DEFAULT_HEAD, loss="momentum"),
-    *(Row("demipl", loss=loss) for loss in ("neighbours", "cdl", "cdl-cn")),
-    *(Row(head) for head in (*HEADS, *SHALLOW_HEADS) if head not in (DEFAULT_HEAD, "demipl")),
 ]
 
 
@@ -127,6 +127,8 @@ def main():
         for false_labels in FALSE_LABELS
         for number in range(row.splits)
     ]
+    # The headline rows first; then one cell of every other method before a second cell of any.
+    jobs.sort(key=lambda job: 0 if job[0].splits > 1 else (1, 3, 2).index(job[2]) + 1)
     os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
     with ProcessPoolExecutor(options.workers, multiprocessing.get_context("spawn")) as pool:
         results = list(pool.map(partial(measure, options, time.time() + options.seconds), jobs))
