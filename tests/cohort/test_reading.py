@@ -5,6 +5,7 @@ from histomark.cohort.reading import read_new_cohort
 from histomark.errors import HistomarkError
 from histomark.inventory import Skipped
 from histomark.task.loading import load_task
+from histomark.task.task import Task
 
 HER2, EGFR = load_task("her2"), load_task("egfr")
 TUMOUR, NORMAL, OTHER = "TCGA-AB-0001-01Z-00-DX1", "TCGA-AB-0001-11A-01-TS1", "TCGA-05-0002-01Z-00-DX1"
@@ -179,3 +180,37 @@ def test_a_case_column_beside_clams_patient_or_alone(read):
     cohort = read("case,label\na,x\nb,y\n2-Jan,x", ["a_1", "a_2", "b"])
     assert bags(cohort) == {"a": (("a_1", "a_2"), "x"), "b": (("b",), "y")}
     assert "a date" in reasons(cohort)["2-Jan"]
+
+
+def test_a_hospital_typed_in_several_ways_is_one_site(read):
+    cohort = read("slide,label,site\na,x,St. Mary\nb,y,st mary\nc,y,St-Mary\nd,x,St Mary 2", "abcd")
+    assert [case.site for case in cohort.cases] == ["St-Mary"] * 3 + ["St Mary 2"]
+
+
+def test_a_model_is_validated_on_the_column_that_it_learnt(folder, table):
+    def labels(content):
+        task = Task("TP53 status", ("0", "1"))
+        cohort = read_new_cohort(folder("ab"), table(content), TableOptions(), task, "patient")
+        return [case.label for case in cohort.cases]
+
+    assert labels("slide,sex,tp53_status\na,0,1\nb,1,0") == [("1",), ("0",)]
+    with pytest.raises(HistomarkError, match="'label', 'TP53 status', which differ"):
+        labels("slide,label,TP53 status\na,0,1\nb,1,0")
+
+
+def test_an_id_that_may_only_number_the_rows_is_doubted(read):
+    def notes(heading, **options):
+        return " ".join(read(f"{heading},slide,label\n1,a,x\n2,b,y", "ab", **options).notes)
+
+    assert "each ID counts as its own patient" in notes("ID")
+    assert "own patient" not in notes("ID", patient_column="ID") + notes("case_id") + notes("Proband")
+
+
+def test_labels_that_will_give_no_macro_auc_are_said_to_before_any_work(read):
+    assert "no macro AUC" in str(read("slide,label\na,WT\nb,MUT", "ab", EGFR).notes)
+    assert "no macro AUC" not in str(read("slide,label\na,WT\nb,MUT\nc,L858R", "abc", EGFR).notes)
+
+
+def test_a_cell_that_lists_several_slides_says_so(read):
+    cohort = read("patient,slide,label\np,a.svs; b.svs,x\nq,c,x\nr,d,y", "abcd")
+    assert "a row of its own" in reasons(cohort)["a.svs; b.svs"]

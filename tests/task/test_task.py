@@ -41,6 +41,12 @@ def test_mask_of_sets_and_of_no_label():
         (HER2, "3+", ["3+ Positive", "Positive (3+)", "+++"]),
         (HER2, "0|1+", ["0|1+", "1+ | 0", "0/1+", "0-1+", "0 \u2013 1+", "HER2 IHC negative", "0 to 1+"]),
         (HER2, "1+|2+", ["1+ or 2+", "1+ OR 2+", "HER2-low", "1+, 2+"]),
+        (HER2, "3+", ["HER2 - 3+", "HER2-3+", "3+, positive", "Positive - 3+"]),
+        (HER2, "2+|3+", ["HER2 - positive", "HER2-positive", "HER2 equivocal, positive"]),
+        (HER2, "1+|2+", ["low positive", "HER2-low-positive"]),
+        (HER2, "0|1+|2+", ["0, low", "negative/1+", "HER2 - negative", "HER2/neu-negative", "HER2 (-)"]),
+        (HER2, "0|1+", ["IHC-negative", "IHC - negative", "+/-"]),
+        (EGFR, "L858R", ["Mutant, L858R", "EGFR - L858R"]),
         (HER2, "1+|2+|3+", ["1+-3+", "low or 3+"]),
         (HER2, "0|1+|2+", ["Negative", "HER2-", "HER2 negative"]),
         (EGFR, "wild type", ["WT", "Wild-type", "wildtype", "EGFR WT", "wild_type"]),
@@ -53,7 +59,9 @@ def test_usual_spellings(task, label, cells):
     assert {cell: format_label(task.parse(cell) or ()) for cell in cells} == dict.fromkeys(cells, label)
 
 
-@pytest.mark.parametrize("cell", ["4+", "2.5", "12", "HER2", "", "1+ or 5", "negative (3+)", "not 3+", "2+?"])
+@pytest.mark.parametrize(
+    "cell", ["4+", "2.5", "12", "HER2", "", "1+ or 5", "negative (3+)", "not 3+", "2+?", "-1", "pos (neg)"]
+)
 def test_what_is_not_a_label_is_not_guessed(cell):
     assert HER2.parse(cell) is None
 

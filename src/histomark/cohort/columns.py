@@ -62,10 +62,16 @@ class Columns:
             return [self.named(name, "--label-column") for name in self.options.label_columns]
         headings = self.table.headings
         free = [index for index, heading in enumerate(headings) if heading and index not in taken]
-        of_task = [index for index in free if task and heading_words(task, headings[index])]
+        namesakes = [index for index in free if task and compact(headings[index]) == compact(task.name)]
+        of_task = namesakes + [index for index in free if task and heading_words(task, headings[index])]
         left = [index for index in free if not roles_of(headings[index])]
         sure, likely = self.usual("label", 0), self.usual("label", 1) + of_task
-        for rivals in (sure, likely, left if len(left) == 1 and not sure + likely else []):
+        # A model's task is named after the column that it learnt, so `label` beside that may be another.
+        for rivals in (
+            sure and sure + namesakes,
+            likely,
+            left if len(left) == 1 and not sure + likely else [],
+        ):
             if (found := self._only(rivals, "--label-column", content)) is not None:
                 return [found]
         return sure[:1]

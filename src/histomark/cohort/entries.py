@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
 
-from histomark.cohort.ids import as_number, folded
+from histomark.cohort.ids import folded
 from histomark.errors import HistomarkError, listing
 from histomark.inventory import Skipped, Source
 from histomark.task.task import Label, format_label
@@ -31,13 +31,8 @@ class Entry:
 _AGREED = ("patient", "label", "case", "site", "split", "fold", "mpp")
 
 
-def one_spelling(cells: Iterable[str], numbers: bool = False) -> dict[str, str]:
-    """One spelling for all the cells that differ only in case or, if `numbers`, in leading zeros."""
-
-    def key(cell: str) -> Hashable:
-        number = as_number(cell) if numbers and cell.isdecimal() else None
-        return folded(cell) if number is None else number
-
+def one_spelling(cells: Iterable[str], key: Callable[[str], Hashable]) -> dict[str, str]:
+    """One spelling for all the cells that share a key."""
     plain = {
         cell: cell[:-2] if cell.endswith(".0") and cell[:-2].isdecimal() else cell for cell in set(cells)
     }

@@ -76,24 +76,31 @@ def _text_table(path: Path, content: bytes, rate: Callable[[Grid], Any]) -> Grid
 
     def rows(separator: str) -> Iterator[list[str]]:
         lines = io.StringIO(f"{text}\n{_LAST_LINE}", newline=None)
-        return (
-            [clean(cell) for cell in row]
-            for row in csv.reader(lines, delimiter=separator, skipinitialspace=True)
-        )
+        return csv.reader(lines, delimiter=separator, skipinitialspace=True)
 
     def top(separator: str) -> Grid:
         try:
-            return list(islice(rows(separator), TOP_ROWS))
+            return [[clean(cell) for cell in row] for row in islice(rows(separator), TOP_ROWS)]
         except csv.Error:
             return []
 
-    *grid, last = rows(max(",;\t|", key=lambda separator: rate(top(separator))))
-    if last != [_LAST_LINE]:
+    separator = max(",;\t|", key=lambda separator: rate(top(separator)))
+    *grid, last = rows(separator)
+    stray = [number for number, row in enumerate(grid, 1) if _swallows_rows(row, separator)]
+    if stray or last != [_LAST_LINE]:
         raise HistomarkError(
-            f"Row {len(grid) + 1} of {path.name} opens a quotation mark that never closes, which hides the "
-            "rows after it. Remove the mark."
+            f"Row {min(stray, default=len(grid) + 1)} of {path.name} opens a quotation mark that it never "
+            "closes, which hides the rows after it. Remove the mark."
         )
+    for row in grid:
+        row[:] = map(clean, row)
     return grid
+
+
+def _swallows_rows(row: list[str], separator: str) -> bool:
+    """Whether each of its lines is a whole row, as between two ditto marks, unlike a long note."""
+    lines = separator.join(row).split("\n")
+    return len(lines) > 1 and len(row) > 2 and all(line.count(separator) == len(row) - 1 for line in lines)
 
 
 def _workbook(path: Path, content: bytes, wanted: str | None) -> list[Sheet]:

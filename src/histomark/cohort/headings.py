@@ -5,7 +5,7 @@ import unicodedata
 from functools import lru_cache
 
 _ID = "(id|ids|identifier|barcode|no|nr|num|number|code|name)?"
-_PATIENT = "(patient(s|e|en)?|pa[cz]iente|pat|pt|subject|participant|donor|person)"
+_PATIENT = "(patient(s|e|en)?|pa[cz]iente|pat|pt|subject|participant|proband|donor|person)"
 _FILE = "(file|filename|path|filepath)"
 
 # For each role: the names that mean it, then those that do only when none of the former is there.

@@ -114,6 +114,7 @@ def unmatched(layout: Layout, inventory: Inventory) -> tuple[list[Skipped], list
     cells = [row.cell(layout.roles[role]) for row in rows]
     claimed = {file for files in layout.matches for file in files}
     files = [source.name for index, source in enumerate(sources) if index not in claimed]
+    loose = set(files)
     likely = near_misses(filter(None, cells), files)
     likely_cell = {file: cell for cell, file in likely.items()}
     refused = {stem(Path(item.name).name).casefold(): item for item in inventory.skipped}
@@ -123,6 +124,8 @@ def unmatched(layout: Layout, inventory: Inventory) -> tuple[list[Skipped], list
             return f"{place} names no {role}"
         if item := refused.get(stem(Path(cell).name).casefold()):
             return f"{place} names a file that cannot be used: {item.reason}"
+        if len(parts := re.split("[,;|]", cell)) > 1 and all(stem(part.strip()) in loose for part in parts):
+            return f"{place} names several files: give each a row of its own"
         if is_rounded(cell):
             return f"{place} matches no file: a spreadsheet rounded its id; store the ids as text"
         if _DATE.fullmatch(cell):

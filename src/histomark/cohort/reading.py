@@ -6,6 +6,8 @@ from pathlib import Path
 
 from histomark.cohort.cases import Cohort, Pooling
 from histomark.cohort.entries import Entry, one_per_file
+from histomark.cohort.headings import roles_of
+from histomark.cohort.ids import Barcode
 from histomark.cohort.labelling import label_entries, written
 from histomark.cohort.layout import Layout, lay_out, unmatched
 from histomark.cohort.options import IGNORED, TableOptions
@@ -35,7 +37,7 @@ def read_cohort(
     entries, left_out = _usable(entries, options)
     pooling, pooling_notes = choose_pooling(entries)
     cases, case_notes = form_cases(entries, pooling, list(layout.covariates), strict=True)
-    notes += label_notes + pooling_notes + case_notes + _cautions(layout, entries)
+    notes += label_notes + pooling_notes + case_notes + _cautions(layout, entries, options)
     skipped = (*inventory.skipped, *layout.table.skipped, *repeats, *rows, *files, *left_out)
     return Cohort(task, cases, _with_resolutions(entries), skipped, pooling, tuple(notes)).settled()
 
@@ -147,12 +149,19 @@ def _usable(entries: Sequence[Entry], options: TableOptions) -> tuple[list[Entry
     return [entry for entry in entries if entry.source.name not in reasons], strangers + skipped
 
 
-def _cautions(layout: Layout, entries: Sequence[Entry]) -> list[str]:
+def _cautions(layout: Layout, entries: Sequence[Entry], options: TableOptions) -> list[str]:
     notes = []
-    if layout.roles["patient"] is None and any(entry.patient == entry.source.name for entry in entries):
+    unit = "slide" if (column := layout.roles["patient"]) is None else layout.table.headings[column]
+    is_guessed = not options.patient_column and "slide" in roles_of(unit)  # `ID` may only number the rows
+    if (column is None or is_guessed) and not all(Barcode.of(entry.patient) for entry in entries):
         notes.append(
-            "With no patient column, each slide counts as its own patient. If some share one, "
+            f"With no patient column, each {unit} counts as its own patient. If some share one, "
             "name the column with --patient-column, or results will flatter."
+        )
+    if sum(len(label) == 1 for label in {entry.label for entry in entries}) < 2:
+        notes.append(
+            "Under two classes are the whole label of a case, so there will be no macro AUC. If the labels "
+            "are a status, such as positive and negative, leave out --task to learn and score just that."
         )
     if normal := [entry.source.name for entry in entries if is_normal(entry)]:
         notes.append(

@@ -1,7 +1,7 @@
 """The cells of the rows that name a file, read as patients, sites, resolutions and covariates."""
 
 import re
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 
 from histomark.cohort.entries import Entry, grouped, one_spelling
 from histomark.cohort.ids import Barcode, folded, is_rounded, prefixes, skeleton, stem
@@ -29,7 +29,9 @@ def read_entries(layout: Layout, sources: Sequence[Source]) -> list[Entry]:
             "ones. Put quotes around a value that holds the separator, or give each column a heading."
         )
     roles = ("patient", "case", "site", "split", "fold", "mpp")
-    cells = {role: _values(rows, layout.roles[role], numbers=role in ("site", "fold")) for role in roles}
+    # A hospital under two spellings would be in training while it is held out.
+    keys: dict[str, Callable[[str], Hashable]] = {"site": skeleton, "fold": _unpadded}
+    cells = {role: _values(rows, layout.roles[role], keys.get(role, folded)) for role in roles}
     covariates = [_covariate(name, rows, column) for name, column in layout.covariates.items()]
     entries = []
     for index, (row, files) in enumerate(used):
@@ -66,10 +68,14 @@ def bare_entry(source: Source, covariates: int) -> Entry:
     return Entry(source, patient, site=site, covariates=("",) * covariates)
 
 
-def _values(rows: Sequence[Row], column: int | None, numbers: bool = False) -> list[str]:
+def _values(rows: Sequence[Row], column: int | None, key: Callable[[str], Hashable] = folded) -> list[str]:
     cells = [row.cell(column) for row in rows]
-    spelt = one_spelling((cell for cell in set(cells) if not is_missing(cell)), numbers)
+    spelt = one_spelling((cell for cell in set(cells) if not is_missing(cell)), key)
     return [spelt.get(cell, "") for cell in cells]
+
+
+def _unpadded(cell: str) -> str:
+    return folded(cell).lstrip("0")
 
 
 def _patient(cell: str, source: Source, code: Barcode | None, row: Row, has_column: bool) -> str:

@@ -105,6 +105,11 @@ def _table(sheet: Sheet, wanted: set[str]) -> Table:
         elif any(
             row.cell(index) == headings[index] or row.cell(index).startswith("CDE_ID:") for index in ids
         ):
+            if list(cells) != list(headings) and sorted(cells) == sorted(headings):
+                raise HistomarkError(
+                    f"The headings come again in another order in {row.place}, so the rows below would be "
+                    "misread. Put the columns of both parts in one order."
+                )
             skipped.append(Skipped(row.place, "a further header row"))
         else:
             rows.append(row)

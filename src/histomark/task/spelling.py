@@ -16,6 +16,7 @@ _JOINERS = re.compile(r"[\s_]+|(?<=[^\W\d])-(?=\w)|(?<=\w)-(?=[^\W\d])")
 _ALTERNATIVES = re.compile(r"\s+or\s+|[|/;,]", re.IGNORECASE)
 _RANGE = re.compile(r"\s+to\s+|(?<=[\d+\s])[-~]", re.IGNORECASE)
 _GAPS = re.compile(r"[\s(:]+")
+_MARKS = re.compile(r"[,;]|(?<=[\w+\s])-(?=[\w\s])")
 
 
 @lru_cache(maxsize=4096)
@@ -53,7 +54,17 @@ class Vocabulary:
         if len(text) > MAX_LABEL_CHARS:
             return frozenset()
         text = unicodedata.normalize("NFKC", text).translate(TYPOGRAPHY)
-        return self._phrase(text) or self._alternatives(text) or self._range(text)
+        return self._glossed(text) or self._phrase(text) or self._alternatives(text) or self._range(text)
+
+    def _glossed(self, text: str) -> frozenset[str]:
+        """A mark that offers no choice: after filler (`HER2 - 3+`), or beside a status (`3+, positive`)."""
+        parts = _MARKS.split(text)
+        if len(parts) != 2 or spelling(text) in self.meanings:
+            return frozenset()
+        # Only a part with a number is a score: `equivocal, positive` lists two statuses.
+        first, second = ([*self._shortened(spelling(part))][-1] for part in parts)
+        has_one_score = any(map(str.isdecimal, first)) != any(map(str.isdecimal, second))
+        return self._phrase(" ".join(parts)) if has_one_score or not first else frozenset()
 
     def _alternatives(self, text: str) -> frozenset[str]:
         """`1+ or 2+`. A class may have a comma or a slash in its name, so bars are tried alone first."""
@@ -72,12 +83,13 @@ class Vocabulary:
         return ends[0].union(ends[1], self.scale[steps[0] : steps[-1]]) if steps else frozenset()
 
     def _phrase(self, text: str) -> frozenset[str]:
-        """One term, or two that narrow one another, as in `Positive (3+)`."""
+        """One term, or two of which one narrows the other, as in `Positive (3+)`."""
         if meaning := self._term(text):
             return meaning
         for gap in _GAPS.finditer(text):
-            if meaning := self._term(text[: gap.start()]) & self._term(text[gap.end() :]):
-                return meaning
+            narrow, wide = sorted(map(self._term, (text[: gap.start()], text[gap.end() :])), key=len)
+            if narrow and narrow <= wide:
+                return narrow
         return frozenset()
 
     def _term(self, text: str) -> frozenset[str]:
