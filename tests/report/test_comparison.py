@@ -57,3 +57,11 @@ def test_cells_of_different_cases_are_refused(tmp_path):
     cells = [Cell(study, tmp_path), Cell(reordered(study, np.arange(29)), tmp_path)]
     with pytest.raises(HistomarkError, match="cannot be paired"):
         write_comparison(tmp_path, Comparison(cells))
+
+
+def test_labels_that_give_no_auc_do_not_condemn_the_models(tmp_path):
+    study = make_study(1, 9)
+    cases = tuple(replace(case, label=("low", "mid")) for case in study.cohort.cases)
+    study = replace(study, predictions=replace(study.predictions, cases=cases))
+    write_comparison(tmp_path, Comparison([Cell(study, tmp_path)] * 2))
+    assert "cannot rank the models" in page_text(tmp_path)

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from report.studies import make_cases, make_results, make_study, site_study
 
+from histomark.cohort.folds import Fold, Member, Plan
 from histomark.report.finding import cautions, finding
 from histomark.report.results import Recipe
 from histomark.report.write import measure, write_results
@@ -61,3 +62,19 @@ def test_coverage_bought_by_naming_only_the_common_class_is_exposed():
 
 def test_a_perfect_score_keeps_an_interval():
     assert "right in 100% (88% to 100%) of cases" in said(make_study(20, count=30))
+
+
+def test_sites_of_one_class_each_fall_back_on_the_pooled_auc():
+    truth = np.arange(60) % 3
+    cases = make_cases(truth)
+    results = make_results(cases, np.eye(3)[truth])
+    cases = tuple(replace(case, site=case.label[0]) for case in cases)
+    rows = np.arange(60)
+    folds = tuple(Fold(str(n), rows[truth == n], (Member(rows[truth != n], rows[:0]),)) for n in range(3))
+    results = replace(
+        results,
+        cohort=replace(results.cohort, cases=cases),
+        plan=Plan("fold column", folds),
+        predictions=replace(results.predictions, cases=cases, folds=tuple(map(str, truth))),
+    )
+    assert "macro AUC is 1.00; 0.50 is chance" in said(results)

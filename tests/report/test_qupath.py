@@ -83,3 +83,14 @@ def test_slides_that_cannot_be_exported_are_named_and_the_rest_go_on(tmp_path, i
     written = export_qupath(write_study(tmp_path / "study", slides), tmp_path / "out")
     assert written == list((tmp_path / "out").iterdir()) == [tmp_path / "out" / "good.geojson"]
     assert "placeless do not say where" in caplog.text and "rescanned lie outside" in caplog.text
+
+
+def test_an_export_replaces_its_own_files_but_never_a_pathologists_regions(tmp_path, image):
+    study = write_study(tmp_path, {"a": (image, marker_tiles())})
+    (path,) = export_qupath(study)
+    assert export_qupath(study) == [path]
+    drawn = '{"type":"FeatureCollection","features":[\n{"type":"Feature"}]}'
+    path.write_text(drawn)
+    with pytest.raises(HistomarkError, match="did not write"):
+        export_qupath(study)
+    assert path.read_text() == drawn

@@ -9,9 +9,11 @@ import pytest
 from report.studies import make_cases, make_results, make_study, page_text, with_slides
 
 from histomark.inventory import Skipped
+from histomark.report.finding import finding
+from histomark.report.flow import cohort_flow
 from histomark.report.gallery import build_gallery
 from histomark.report.results import SlideFacts, TrainingCurves
-from histomark.report.write import write_results, write_tables
+from histomark.report.write import measure, write_results, write_tables
 from histomark.task.task import Task
 
 ODD = Task("<i>odd</i>", ("$\\frac{$", "<script>x</script>", "=1+1 野生型"))
@@ -101,3 +103,42 @@ def test_tables_alone_are_the_same_every_time(tmp_path):
     first, second = ({path.name: path.read_bytes() for path in (tmp_path / name).iterdir()} for name in "ab")
     assert first == second
     assert set(first) == {"metrics.json", "predictions.csv", "slides.csv", "study.json"}
+
+
+@pytest.mark.parametrize("negative", [("a",), ("a", "b")])
+def test_labels_that_are_a_status_are_scored_on_the_endpoint_that_they_answer(tmp_path, negative):
+    task = Task("t", ("a", "b", "c", "d"), endpoints={"raised": ("c", "d"), "top": ("d",)})
+    labels = [negative, ("c", "d")] * 10
+    cases = tuple(replace(case, label=labels[row]) for row, case in enumerate(make_cases([0] * 20, task)))
+    logits = 3.0 * task.mask(labels)
+    metrics = write_results(tmp_path, make_results(cases, logits, task, by=None))
+    assert metrics["by_endpoint"]["raised"]["auc"]["value"] == 1
+    text = page_text(tmp_path)
+    assert "For raised, AUC is 1.00 on 20 unseen cases" in text and "By clinical endpoint" in text
+    assert "Balanced accuracy" not in text
+    blind = make_results(cases, 0 * logits, task, by=None)
+    assert finding(blind, measure(blind)).title == "The model is no better than chance"
+
+
+def test_maps_are_not_called_evidence_where_the_head_had_no_say(odd_study, tmp_path):
+    folder, results = odd_study
+    assert "what the model relies on" in page_text(folder)
+    write_results(tmp_path, replace(with_slides(results, tmp_path), uses_head=[True, False, False]))
+    text = page_text(tmp_path)
+    assert "what the model relies on" not in text and "not why those calls were made" in text
+    assert "In 2 of 3 folds, the model predicts" in text and "In 2 of 3 folds the head did not earn" in text
+
+
+def test_what_was_left_out_is_counted_by_cause():
+    reasons = {
+        "a": "row 2 of t.csv matches no file",
+        "b": "row 31 of t.csv matches no file",
+        "c 1": "c 1.svs is empty.",
+        "d.tif": "d.tif is empty.",
+    }
+    results = make_study(1, 9)
+    cohort = replace(results.cohort, skipped=tuple(Skipped(*item) for item in reasons.items()))
+    assert cohort_flow(replace(results, cohort=cohort)).skipped == {
+        "a row of t.csv matches no file": ["a", "b"],
+        "The file is empty.": ["c 1", "d.tif"],
+    }

@@ -69,8 +69,9 @@ def evaluate(predictions: Predictions, baselines: Mapping[str, np.ndarray] | Non
     """docs/outputs.md lists the keys. Each baseline is probabilities in the predictions' own rows."""
     scorer = Scorer(predictions)
     counts = {"cases": len(scorer.rows), "patients": len(set(scorer.patients))}
+    endpoints = {name: evaluate_question(asked) for name, asked in questions(predictions).items()}
     if not len(scorer.rows):
-        return counts | estimates(scorer.own_draws)
+        return counts | estimates(scorer.own_draws) | {"by_endpoint": endpoints, "by_fold": {}, "by_site": {}}
     found: dict[str, Any] = {
         **estimates(scorer.own_draws),
         "accuracy": scorer.bootstrap.proportion(scorer.probabilities.argmax(axis=1) == scorer.truth),
@@ -82,7 +83,7 @@ def evaluate(predictions: Predictions, baselines: Mapping[str, np.ndarray] | Non
         .astype(int)
         .tolist(),
         "by_class": _by_class(scorer),
-        "by_endpoint": {name: evaluate_question(asked) for name, asked in questions(predictions).items()},
+        "by_endpoint": endpoints,
         "by_fold": _by_group(scorer, scorer.folds),
         "by_site": _by_group(scorer, scorer.sites),
         "baselines": _baselines(

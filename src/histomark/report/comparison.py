@@ -114,6 +114,10 @@ def _flat(row: Row) -> Row:
 
 def _finding(ranked: Sequence[Row], metrics: Mapping[str, Any]) -> Finding:
     lead, cases = metrics["lead_metric"], metrics["cases"]
+    if metrics[lead]["value"] is None:
+        why = "Under two classes are the whole label of a held-out case, so no model has a macro AUC."
+        cure = "If the labels are a status, such as positive and negative, leave out --task."
+        return Finding("These labels cannot rank the models", (why, cure), "warning")
     best, reference = ranked[0], next(row for row in ranked if row["is_reference"])
     sentences = [
         f"{count(len(ranked), 'model')} learnt from the same folds and met the same "

@@ -13,7 +13,10 @@ Metrics = Mapping[str, Any]
 
 FEW_CASES = 20
 _TCGA_BARCODE = re.compile(r"TCGA-\w\w-\w{4}", re.IGNORECASE)
-_RIVALS = {"linear": "a linear model on each case's mean features", "clinical": "the clinical columns alone"}
+_RIVALS = {
+    "linear": "a linear model on each case's mean features",
+    "clinical": "a model of the clinical columns",
+}
 _LEAKS = {
     "in_training_and_test": "in both training and test, so the results flatter",
     "in_training_and_validation": "in both training and validation, so calibration flatters",
@@ -30,6 +33,8 @@ class Finding:
 
 
 def finding(results: Results, metrics: Metrics) -> Finding:
+    if by_endpoints_alone(metrics):
+        return _endpoints(metrics)
     if not metrics["cases"]:
         return _unscored(results)
     parts = (_result, _chance, _site, _rivals, _label_sets)
@@ -46,14 +51,36 @@ def finding(results: Results, metrics: Metrics) -> Finding:
     return Finding(f"The model tells the classes apart {how}", sentences)
 
 
+def by_endpoints_alone(metrics: Metrics) -> bool:
+    """Labels such as `wild type` and `mutant` give no macro AUC, but they answer an endpoint."""
+    return metrics["macro_auc"]["value"] is None and bool(_answered(metrics))
+
+
+def _answered(metrics: Metrics) -> dict[str, Metrics]:
+    return {name: row for name, row in metrics["by_endpoint"].items() if row["auc"]["value"] is not None}
+
+
+def _endpoints(metrics: Metrics) -> Finding:
+    answered = _answered(metrics)
+    sentences = (
+        *(
+            f"For {name}, AUC is {with_interval(row['auc'])} on {count(row['cases'], 'unseen case')}, "
+            f"{row['positives']:,} of them positive; 0.50 is chance."
+            for name, row in answered.items()
+        ),
+        "The labels are mostly sets, so nothing here shows that the model tells apart the classes in one.",
+    )
+    if all((row["auc"]["low"] or 0) <= 0.5 for row in answered.values()):
+        return Finding("The model is no better than chance", sentences, "warning")
+    return Finding(f"These labels can score the model only on {series(list(answered))}", sentences)
+
+
 def _unscored(results: Results) -> Finding:
     predictions = results.predictions
     classes = predictions.task.classes
     shares = [f"{name} for {(predictions.predicted == index).sum():,}" for index, name in enumerate(classes)]
     single = int((predictions.label_sets.sum(axis=1) == 1).sum())
-    why = (
-        "No labels were given" if results.kind == "prediction" else "No unseen case has a label of one class"
-    )
+    why = "No case has a label" if results.kind == "prediction" else "No unseen case has a label of one class"
     return Finding(
         f"Predictions for {count(len(predictions.cases), 'case')}",
         (
@@ -67,14 +94,15 @@ def _unscored(results: Results) -> Finding:
 
 def _result(results: Results, metrics: Metrics) -> Iterator[str]:
     cases = count(metrics["cases"], "held-out case" if results.plan else "new case")
+    auc = "macro AUC" if len(metrics["classes"]) > 2 else "AUC"
     if metrics["lead_metric"] == "fold_mean_auc":
         yield (
-            f"On {cases}, each from a site that its model never saw, macro AUC is "
+            f"On {cases}, each from a site that its model never saw, {auc} is "
             f"{with_interval(metrics['fold_mean_auc'])} as a mean over folds, and "
             f"{number(metrics['macro_auc']['value'])} pooled; 0.50 is chance."
         )
     elif metrics["macro_auc"]["value"] is not None:
-        yield f"On {cases} macro AUC is {with_interval(metrics['macro_auc'])}; 0.50 is chance."
+        yield f"On {cases} {auc} is {with_interval(metrics['macro_auc'])}; 0.50 is chance."
     else:
         yield f"With {cases}, and only one class, there is no AUC."
     accuracy = f"The likeliest class is right in {with_interval(metrics['accuracy'], '.0%')} of cases"
@@ -127,7 +155,7 @@ def _rivals(results: Results, metrics: Metrics) -> Iterator[str]:
             gap = baseline["model_minus_baseline"][lead]
             verdict = "better than" if gap["low"] > 0 else "worse than" if gap["high"] < 0 else ""
             yield (
-                f"The model does {verdict or 'not clearly differ from'} {rival}, at AUC "
+                f"The model does {verdict or 'not clearly differ from'} {rival}, whose AUC is "
                 f"{number(baseline[lead]['value'])}; the difference is {with_interval(gap, '+.2f')}."
             )
 
@@ -199,6 +227,14 @@ def _model_cautions(results: Results) -> Iterator[str]:
         yield (
             "This cohort is from TCGA, and what the encoder was trained on is not recorded. "
             "Many are pretrained on TCGA; if this one was, the results may flatter."
+        )
+    if idle := results.uses_head.count(False):
+        where = (
+            "The" if idle == len(results.uses_head) else f"In {idle} of {len(results.uses_head)} folds, the"
+        )
+        yield (
+            f"{where} model predicts from each case's mean features alone, since single tiles added nothing "
+            "on validation cases. The maps do not explain those calls."
         )
     warnings = dict.fromkeys(warning for curves in results.curves for warning in curves.warnings)
     if warnings:

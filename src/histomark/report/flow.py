@@ -1,5 +1,6 @@
 """How the files that were given became the cases that were scored."""
 
+import re
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 
@@ -59,7 +60,11 @@ def _labels(results: Results) -> list[tuple[str, int, int]]:
 
 
 def _by_reason(results: Results) -> dict[str, list[str]]:
+    """Reasons that differ only in the row or the file that they name are one reason."""
     names = defaultdict(list)
     for skipped in results.cohort.skipped:
-        names[skipped.reason].append(skipped.name)
+        reason = re.sub(r"\brow \d+ of ", "a row of ", skipped.reason)
+        if reason.startswith((f"{skipped.name}.", f"{skipped.name} ")) and not reason.startswith("a row"):
+            reason = "The file " + reason.removeprefix(skipped.name).partition(" ")[2]
+        names[reason].append(skipped.name)
     return dict(sorted(names.items(), key=lambda item: -len(item[1])))

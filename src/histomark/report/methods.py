@@ -6,7 +6,7 @@ from importlib import metadata
 from typing import Any
 
 from histomark.evaluation.bootstrap import RESAMPLES
-from histomark.report.results import Recipe, Results
+from histomark.report.results import Results
 from histomark.report.wording import count, series
 
 _PACKAGES = ("histomark", "torch", "timm", "openslide-python", "numpy", "scipy", "scikit-learn")
@@ -42,7 +42,7 @@ def flat_settings(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tup
 
 
 def methods_paragraph(results: Results) -> str:
-    return " ".join([describe_cohort(results), *_model(results.recipe), *describe_evaluation(results)])
+    return " ".join([describe_cohort(results), *_model(results), *describe_evaluation(results)])
 
 
 def describe_cohort(results: Results) -> str:
@@ -60,7 +60,8 @@ def describe_cohort(results: Results) -> str:
     )
 
 
-def _model(recipe: Recipe) -> Iterator[str]:
+def _model(results: Results) -> Iterator[str]:
+    recipe = results.recipe
     if recipe.tile_px and recipe.mpp:
         yield f"Tissue was cut into {recipe.tile_px} px tiles at {recipe.mpp:g} \N{MICRO SIGN}m/px."
     if recipe.encoder:
@@ -83,6 +84,11 @@ def _model(recipe: Recipe) -> Iterator[str]:
         yield (
             "Scores were blended with a kernel ridge regression on each case's mean features, "
             "with weights fitted on validation patients."
+        )
+    if idle := results.uses_head.count(False):
+        yield (
+            f"In {idle} of {count(len(results.uses_head), 'fold')} the head did not earn a weight by "
+            "Schwarz's criterion, and the regression alone made the prediction."
         )
 
 

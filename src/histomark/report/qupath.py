@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from histomark.errors import HistomarkError
+from histomark.errors import HistomarkError, listing
 from histomark.progress import log, track
 from histomark.report.finished import FinishedStudy, load_study
 from histomark.report.palette import attention_colours, class_colours, to_rgb
@@ -23,6 +23,7 @@ from histomark.report.tiles import (
 from histomark.storage import write_text
 from histomark.task.task import Task
 
+_OPENING = '{"type":"FeatureCollection","features":[\n'
 # Filling in text is several times faster than building a hundred thousand nested objects.
 _FEATURE_START = (
     '{"type":"Feature","geometry":{"type":"Polygon","coordinates":'
@@ -35,6 +36,12 @@ def export_qupath(study: Path, out: Path | None = None, slides: Path | None = No
     """Write `<slide>.geojson` for each slide of a finished study, by default into its `qupath/`."""
     finished = load_study(Path(study), Path(slides) if slides else None)
     folder = Path(out) if out else finished.folder / "qupath"
+    paths = {name: folder / f"{name}.geojson" for name in finished.images}
+    # Regions drawn in QuPath go by the very same names.
+    if foreign := [path.name for path in paths.values() if path.exists() and not _is_ours(path)]:
+        raise HistomarkError(
+            f"{folder} holds {listing(foreign)}, which histomark did not write. Give another --out."
+        )
     written, problems = [], []
     for name in track(finished.images, "Exporting for QuPath"):
         try:
@@ -42,13 +49,18 @@ def export_qupath(study: Path, out: Path | None = None, slides: Path | None = No
         except HistomarkError as error:
             problems.append(str(error))
             continue
-        written.append(folder / f"{name}.geojson")
+        written.append(paths[name])
         write_text(written[-1], text)
     if problems and not written:
         raise HistomarkError(f"No slide could be exported. {problems[0]}")
     for problem in problems:
         log.warning("Not exported: %s", problem)
     return written
+
+
+def _is_ours(path: Path) -> bool:
+    with path.open(encoding="utf-8", errors="replace") as stream:
+        return stream.readline(100) == _OPENING and '"Attention percentile"' in stream.readline(10_000)
 
 
 def slide_geojson(study: FinishedStudy, name: str) -> str:
@@ -71,7 +83,7 @@ def to_geojson(tiles: pd.DataFrame, task: Task, origin: tuple[int, int]) -> str:
     template = _FEATURE_START + fields + "}}}"
     rows = zip(*ring, _classifications(tiles, task), *measurements.values(), strict=True)
     features = [template % row for row in rows]
-    return '{"type":"FeatureCollection","features":[\n' + ",\n".join(features) + "\n]}\n"
+    return _OPENING + ",\n".join(features) + "\n]}\n"
 
 
 def _classifications(tiles: pd.DataFrame, task: Task) -> list[str]:

@@ -62,6 +62,7 @@ class Results:
     baselines: Mapping[str, np.ndarray] = field(default_factory=dict)
     resolved: Mapping[str, str] = field(default_factory=dict)  # case -> class, for sets never held out
     curves: Sequence[TrainingCurves] = ()
+    uses_head: Sequence[bool] = ()  # by fold: False where the blend kept only the mean features
     notes: Sequence[str] = ()  # sentences for the reader, beside the cohort's and the plan's
     synthetic: bool = False
 

@@ -7,7 +7,7 @@ from histomark.evaluation.audit import audit_split
 from histomark.evaluation.baselines import fit_baselines
 from histomark.evaluation.evaluate import evaluate
 from histomark.report.charts import study_figures
-from histomark.report.finding import cautions, finding
+from histomark.report.finding import by_endpoints_alone, cautions, finding
 from histomark.report.flow import cohort_flow
 from histomark.report.gallery import build_gallery
 from histomark.report.methods import methods_paragraph
@@ -23,7 +23,9 @@ def measure(results: Results) -> dict[str, Any]:
     fitted = fit_baselines(cohort, plan, predictions.cases, results.mean_features) if plan else {}
     metrics = evaluate(predictions, {**fitted, **results.baselines})
     audit = audit_split(cohort, plan, results.mean_features) if plan else None
-    by_site = audit is not None and audit["sites_held_out"] and "fold_mean_auc" in metrics
+    # Folds that each hold one class have no AUC of their own.
+    has_mean = metrics.get("fold_mean_auc", {}).get("value") is not None
+    by_site = audit is not None and audit["sites_held_out"] and has_mean
     return metrics | {
         "lead_metric": "fold_mean_auc" if by_site else "macro_auc",
         "audit": audit,
@@ -52,6 +54,8 @@ def write_results(out: Path, results: Results) -> dict[str, Any]:
         results,
         figures=study_figures(results, metrics),
         metrics=metrics,
+        by_classes=metrics["cases"] and not by_endpoints_alone(metrics),
+        is_scored=metrics["cases"] or by_endpoints_alone(metrics),
         finding=finding(results, metrics),
         cautions=cautions(results, metrics["audit"]),
         flow=cohort_flow(results),
