@@ -1,6 +1,7 @@
 from slides.slide_files import write_dicom
 
 from histomark.slides.discover import find_slides, slide_files
+from histomark.slides.probe import probe_slide
 
 
 def find_among(root, *names):
@@ -28,6 +29,12 @@ def test_links_are_followed_and_a_file_met_twice_is_used_once(tmp_path):
     names, skipped = find_among(tmp_path / "cohort")
     assert names == {"a", "b"}
     assert "same file" in skipped["a.svs"]
+
+
+def test_a_link_to_itself_is_one_bad_slide(tmp_path):
+    (tmp_path / "a.svs").symlink_to("a.svs")
+    (source,) = find_slides(tmp_path).sources
+    assert "what it links to" in probe_slide(source).problem
 
 
 def test_unsupported_files_are_named_with_a_cure(tmp_path):

@@ -30,14 +30,13 @@ def study_figures(results: Results, metrics: Mapping[str, Any]) -> dict[str, byt
     if metrics["macro_auc"]["value"] is not None:
         figures["roc"] = roc(predictions, metrics["by_class"])
         figures["triage"] = triage(predictions)
-    if metrics.get("site_effect"):
-        figures["sites"] = sites(
-            metrics["by_site"], metrics[metrics["lead_metric"]]["value"], predictions.task
-        )
+        if metrics["site_effect"]:
+            overall = metrics[metrics["lead_metric"]]["value"]
+            figures["sites"] = sites(metrics["by_site"], overall, predictions.task)
     curves = [one for one in results.curves if len(one.steps)]
     if any(one.losses for one in curves):
         figures["losses"] = losses(curves)
-    if labelled := [one for one in curves if one.pseudo_labels is not None]:
+    if labelled := [one for one in curves if one.pseudo_labels is not None and one.pseudo_labels.any()]:
         figures["pseudo_labels"] = pseudo_labels(labelled[0], predictions.task)
     return figures
 
@@ -114,7 +113,7 @@ def triage(predictions: Predictions) -> Figure:
 
 
 @as_svg
-def sites(by_site: Mapping[str, Any], overall: float | None, task: Task) -> Figure:
+def sites(by_site: Mapping[str, Any], overall: float, task: Task) -> Figure:
     largest = dict(sorted(by_site.items(), key=lambda item: -item[1]["cases"])[:MOST_SITES])
     figure = Figure((FULL, 1.2 + 0.22 * len(largest)))
     mix, aucs = figure.subplots(1, 2)
@@ -135,8 +134,7 @@ def sites(by_site: Mapping[str, Any], overall: float | None, task: Task) -> Figu
         None,
     )
     aucs.axvline(0.5, color=FAINT, linestyle="--", linewidth=1, zorder=0)
-    if overall is not None:
-        aucs.axvline(overall, color=GREY, linewidth=0.8, zorder=0)
+    aucs.axvline(overall, color=GREY, linewidth=0.8, zorder=0)
     aucs.set(xlim=(-0.02, 1.02), xlabel="Macro AUC within the site")
     class_legend(figure, bars, task.classes)
     return figure
@@ -158,8 +156,9 @@ def losses(curves: Sequence[TrainingCurves]) -> Figure:
 def pseudo_labels(curves: TrainingCurves, task: Task) -> Figure:
     counts = _thinned(curves.pseudo_labels)
     shares = counts / counts.sum(axis=2, keepdims=True).clip(1e-9)
-    figure, grid = drawing.panels(min(len(task.classes), MOST_LINES), 5, 2.4)
-    for index, axes in enumerate(grid):
+    shown = np.flatnonzero(counts.any(axis=(0, 2)))[:MOST_LINES]  # a class named only in sets has no slides
+    figure, grid = drawing.panels(len(shown), 5, 2.4)
+    for index, axes in zip(shown, grid, strict=True):
         areas = axes.stackplot(_thinned(curves.steps), shares[:, index].T, colors=class_colours(task))
         axes.set(
             title=f"{short(task.classes[index], 16)} slides", xlabel="Step", ylim=(0, 1), yticks=[0, 0.5, 1]

@@ -68,11 +68,11 @@ def _endpoints(metrics: Metrics) -> Finding:
             f"{row['positives']:,} of them positive; 0.50 is chance."
             for name, row in answered.items()
         ),
-        "The labels are mostly sets, so nothing here shows that the model tells apart the classes in one.",
+        "Nothing here shows that the model tells apart the classes inside a set, or rules out a site effect.",
     )
     if all((row["auc"]["low"] or 0) <= 0.5 for row in answered.values()):
         return Finding("The model is no better than chance", sentences, "warning")
-    return Finding(f"These labels can score the model only on {series(list(answered))}", sentences)
+    return Finding(f"These labels can score only endpoints: {series(list(answered))}", sentences)
 
 
 def _unscored(results: Results) -> Finding:

@@ -106,7 +106,10 @@ def describe_evaluation(results: Results) -> Iterator[str]:
     if len(predictions.scored):
         yield (
             f"Metrics were computed on the {count(len(predictions.scored), 'unseen case')} with a label of "
-            "one class; AUC is the unweighted mean of each class against the rest. Intervals are 95% "
+            "one class; AUC is the unweighted mean of each class against the rest. "
+            + "An endpoint also counted the sets that answer it. "
+            * bool(predictions.task.endpoints)
+            + "Intervals are 95% "
             f"percentile intervals from {RESAMPLES:,} resamples of patients, and differences are paired."
         )
     yield f"Software: {series([f'{name} {version}' for name, version in versions().items()])}."

@@ -1,5 +1,6 @@
 """Find the slides in a folder, and say of every other file why it is not one."""
 
+import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -96,7 +97,7 @@ def _without_extras(found: Sequence[tuple[str, Path]]) -> tuple[list[tuple[str, 
     """Set aside pictures of slides, which may show a patient's name, and second links to one file."""
     stems = {stem.casefold() for stem, _ in found}
     scanned = {stem.casefold() for stem, path in found if path.name.lower().endswith(SCANNER_ENDINGS)}
-    first_paths: dict[tuple[str, Path], Path] = {}
+    first_paths: dict[tuple[str, str], Path] = {}
     slides, extras = [], []
     for stem, path in found:
         side = SIDE_IMAGE.fullmatch(stem)
@@ -104,7 +105,7 @@ def _without_extras(found: Sequence[tuple[str, Path]]) -> tuple[list[tuple[str, 
             is_side_image = bool(side) or slide_stem(stem).casefold() in scanned
         else:
             is_side_image = side is not None and (side[1] or "").casefold() in stems
-        first = first_paths.setdefault((stem, path.resolve()), path)
+        first = first_paths.setdefault((stem, os.path.realpath(path)), path)  # resolve() fails on a loop
         if is_side_image:
             reason = (
                 f"{path.name} is named like a slide's label, mask or preview. If it is a scan, rename it."
