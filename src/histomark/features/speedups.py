@@ -136,6 +136,8 @@ class _FusedBlock(nn.Module):
     def __init__(self, block: Any, squares: int) -> None:
         super().__init__()
         *first, last = (part for part in block.children() if isinstance(part, nn.Conv2d))
+        if last.out_channels > 1024:
+            squares = 0  # in a deep ResNet's last stage, Winograd's filters cost 75 MB to save a fiftieth
         self.first = nn.Sequential(*(_fastest(conv, squares) for conv in first))
         self.last = _fastest(last, squares)
         self.shortcut = block.downsample or nn.Identity()
