@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from commands import HISTOMARK, side_by_side, timed
-from sklearn.metrics import balanced_accuracy_score, f1_score
+from sklearn.metrics import f1_score, recall_score
 
 import histomark
 from histomark.mipl.tables import aligned
@@ -48,7 +48,7 @@ def tile_scores(out, truth):
         found, "left", ["slide", "x", "y"], suffixes=("", "_said")
     )
     said, classes = both.tissue_said.fillna("missed"), sorted(set(truth.tissue))
-    return balanced_accuracy_score(both.tissue, said), f1_score(
+    return recall_score(both.tissue, said, labels=classes, average="macro"), f1_score(
         both.tissue, said, labels=classes, average="macro"
     )
 

@@ -3,38 +3,63 @@
 import numpy as np
 import pytest
 import torch
-from scipy import integrate, stats
+from scipy import stats
 from sklearn.kernel_ridge import KernelRidge
 
-from histomark.heads import kernel, mixture
+from histomark.heads import kernel
 from histomark.heads.blend import Blend
 from histomark.heads.kernel import KernelModel
 from histomark.heads.mixture import MixtureHead
 from histomark.task.loading import load_task
 
 
+def bag_of(*counts):
+    """Logits of sure tiles, so many of each tissue."""
+    return 8 * np.eye(len(counts))[np.repeat(np.arange(len(counts)), counts)]
+
+
+def fitted(task, *slides):
+    """Each slide is its class and its tissue counts."""
+    candidates = load_task(task).candidates
+    labels = np.eye(len(candidates), dtype=bool)[[label for label, _ in slides]]
+    prior = np.full(len(candidates), 1 / len(candidates))
+    return MixtureHead.fit([bag_of(*counts) for _, counts in slides], labels, candidates, prior)
+
+
 def test_evidence_is_the_likelihood_averaged_over_the_shares():
-    head = MixtureHead.of(np.array([[True, False], [True, True]]), np.array([0.5, 0.5]))
+    head = MixtureHead.fit(
+        [bag_of(4, 0), bag_of(3, 1)], np.eye(2, dtype=bool), np.tri(2, dtype=bool), np.ones(2)
+    )
     tiles = np.array([[0.9, 0.1], [0.8, 0.2], [0.3, 0.7]], np.float32)
-    density = stats.beta(mixture.OWN_CONCENTRATION, mixture.OTHER_CONCENTRATION).pdf
-    mixed, _ = integrate.quad(lambda own: density(own) * np.prod(tiles @ [1 - own, own]), 0, 1)
-    mixed = (1 - mixture.ABSENT) * mixed + mixture.ABSENT * np.prod(tiles[:, 1])
-    assert head.log_evidence(torch.tensor(tiles)).exp().tolist() == pytest.approx([0.216, mixed], rel=0.01)
+
+    def averaged(own, other):
+        return stats.beta(own, other).expect(lambda share: np.prod(tiles @ [1 - share, share]))
+
+    usual, broad = averaged(5.1, 15.1), 0.75 * averaged(2, 3) + 0.25 * np.prod(tiles[:, 1])
+    assert head.log_evidence(torch.tensor(tiles))[1].exp() == pytest.approx(
+        0.95 * usual + 0.05 * broad, rel=0.03
+    )
 
 
 @pytest.mark.parametrize("copies", [1, 200])
-def test_a_few_sure_tiles_name_the_class_and_their_absence_the_one_below(copies):
-    head = MixtureHead.of(load_task("egfr").candidates, np.full(5, 0.2))
-    bags = [[0] * 64, [0] * 40 + [1] * 24, [0] * 30 + [1] * 30 + [3] * 4]
-    probabilities, attention = head.predict([np.tile(8 * np.eye(5)[bag], (copies, 1)) for bag in bags])
-    assert probabilities.argmax(axis=1).tolist() == [0, 1, 3]
-    assert attention[2].reshape(copies, 64)[:, -4:].sum() > 0.98
+def test_a_class_needs_its_own_tissue_and_forgives_a_stray_tile(copies):
+    head = fitted("egfr", (0, [9, 0, 0, 0, 0]), (1, [5, 4, 0, 0, 0]), (3, [4, 4, 0, 1, 0]))
+    bags = [
+        bag_of(62, 1, 0, 1, 0),
+        bag_of(40, 24, 0, 0, 0),
+        bag_of(29, 29, 0, 6, 0),
+        bag_of(20, 20, 0, 0, 24),
+    ]
+    probabilities, attention = head.predict([np.tile(bag, (copies, 1)) for bag in bags])
+    assert probabilities.argmax(axis=1).tolist() == [0, 1, 3, 4]
+    assert attention[2].reshape(copies, 64)[:, -6:].sum() > 0.98
 
 
-def test_a_focal_grade_needs_none_of_the_grades_below():
-    head = MixtureHead.of(load_task("her2").candidates, np.array([0.6, 0.25, 0.1, 0.05]))
-    bag = np.log(0.98 * np.eye(4)[[0] * 1800 + [3] * 200] + 0.005)
-    assert head.predict([bag]).probabilities[0, 3] > 0.99
+def test_a_focal_grade_is_found_where_training_had_one_and_a_large_focus_always():
+    diffuse = [(0, [10, 0, 0, 0]), (1, [5, 5, 0, 0]), (2, [3, 3, 4, 0]), (3, [2, 2, 2, 4])]
+    assert fitted("her2", *diffuse).predict([bag_of(1200, 0, 0, 800)]).probabilities[0, 3] > 0.9
+    with_focal = fitted("her2", *diffuse, (3, [17, 0, 0, 3]))
+    assert with_focal.predict([bag_of(1800, 0, 0, 200)]).probabilities[0, 3] > 0.9
 
 
 def test_the_kernel_model_is_ridge_regression_with_or_without_landmarks(monkeypatch):

@@ -30,6 +30,7 @@ from histomark.study.tile_model import ENCODER, TileModel
 from histomark.study.tile_training import TileLearner
 from histomark.task.task import Task
 
+_TILES_FOR_SHARES = 128
 _TILE_SETTINGS = {*TileSettings.model_fields, "method", "layers", "views", "seed"}
 
 
@@ -136,11 +137,13 @@ class FoldJob:
 
     def _train_head(self, part: Part, device: torch.device) -> AnyHead:
         tiles = TileModel.load(self.tiles_folder(part))
-        if self.settings.head == MIXTURE:
-            assert tiles.prior is not None
-            return MixtureHead.of(self.task.candidates, tiles.prior)
         names = [name for case in (*part.train, *part.val) for name in case.slides]
         files = self.features.by_encoder(tiles.encoder, names)
+        if self.settings.head == MIXTURE:
+            assert tiles.classifier and tiles.prior is not None
+            bags = TrainingBags(part.train, files, tiles, _TILES_FOR_SHARES, self.settings.seed)
+            logits = map(tiles.classifier, bags)
+            return MixtureHead.fit(logits, self._labels(part.train), self.task.candidates, tiles.prior)
         train, val = (
             TrainingBags(cases, files, tiles, self.settings.head_tiles, self.settings.seed)
             for cases in (part.train, part.val)

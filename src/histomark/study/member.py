@@ -47,13 +47,13 @@ class Member:
     def load(cls, tiles: Path, head: Path, device: torch.device) -> "Member":
         described, tensors = read_part(head / "head")
         if not described:
-            return cls(TileModel.load(tiles), MixtureHead(tensors["shares"], tensors["prior"]))
+            return cls(TileModel.load(tiles), MixtureHead(**tensors))
         return cls(TileModel.load(tiles), TrainedHead.from_state(described, tensors, device))
 
 
 def save_head(head: AnyHead, folder: Path) -> None:
     if isinstance(head, MixtureHead):
-        write_part(folder / "head", {}, {"shares": head.shares, "prior": head.prior})
+        write_part(folder / "head", {}, vars(head))
     else:
         write_part(folder / "head", *head.state())
 
