@@ -27,15 +27,15 @@ class Encoder(nn.Module):
     mean: Tensor
     std: Tensor
 
-    def __init__(self, network: nn.Module, recipe: Recipe, files: tuple[Path, ...] = ()) -> None:
+    def __init__(self, network: Any, recipe: Recipe, files: tuple[Path, ...] = ()) -> None:
         super().__init__()
         self.network: Any = network
         self.recipe = recipe
         self.files = files  # what it was loaded from
         self.register_buffer("mean", 255 * torch.tensor(recipe.mean), persistent=False)
         self.register_buffer("std", 255 * torch.tensor(recipe.std), persistent=False)
-        width: int = getattr(self.network, "head_hidden_size", None) or self.network.num_features
-        self.dim: int = self.network.num_classes or width * (2 if recipe.pooling == "token+avg" else 1)
+        width: int = getattr(network, "head_hidden_size", None) or network.num_features
+        self.dim: int = network.num_classes or width * (2 if recipe.pooling == "token+avg" else 1)
         self.early_indices, self.early_dim = _early_layers(network)
 
     def forward(self, pixels: Tensor) -> Tensor:
