@@ -119,7 +119,7 @@ def test_only_the_md_ablation_drops_the_attention_loss():
 
 
 def test_miplmas_temperature_falls_to_its_floor():
-    assert [temperature_at(progress) for progress in (0, 0.02, 0.9)] == pytest.approx([5, 4.5125, 0.1])
+    assert [temperature_at(progress) for progress in (0, 0.005, 0.2)] == pytest.approx([5, 4.5125, 0.1])
 
 
 def test_fastmipl_predicts_at_the_posterior_mean_with_stored_statistics():

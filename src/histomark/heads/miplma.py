@@ -15,8 +15,11 @@ from histomark.heads.settings import Recipe
 
 
 def temperature_at(progress: float) -> float:
-    """From 5, times 0.95 an epoch over the paper's 100 epochs, to no less than 0.1."""
-    return max(0.1, 5 * 0.95 ** (100 * progress))
+    """From 5, times 0.95 a step, to no less than 0.1.
+
+    The paper takes 100 such steps. A short schedule needs sharp attention while its rate is still high.
+    """
+    return max(0.1, 5 * 0.95 ** (400 * progress))
 
 
 def standardise_within(scores: Tensor, layout: Layout) -> Tensor:
