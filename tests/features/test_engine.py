@@ -61,7 +61,7 @@ def test_tuned_networks_equal_plain_ones_and_leave_them_alone(architecture, argu
     encoder, pixels = lively(architecture, **arguments), torch.from_numpy(PIXELS[:18])
     before = encoder.weights_hash()
     tuned = speedups.for_cpu(encoder, 64)
-    assert isinstance(tuned, speedups.TunedResNet) or "PackedLinear" in str(tuned.__self__)
+    assert isinstance(tuned, speedups.TunedResNet) == ("resnet" in architecture)
     with torch.no_grad():
         expected = encoder.all_layers(pixels)
         torch.testing.assert_close(tuned(pixels), expected, atol=1e-4, rtol=1e-4)

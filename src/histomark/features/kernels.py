@@ -67,18 +67,3 @@ class WinogradConv(nn.Module):
         out = out.reshape(count, 4 * rows, 4 * columns, -1)[:, :height, :width].permute(0, 3, 1, 2)
         out = out.contiguous(memory_format=torch.channels_last) if shortcut is None else shortcut.add_(out)
         return out.relu_()
-
-
-class PackedLinear(nn.Module):
-    """A linear layer as a 1x1 convolution, which oneDNN runs faster than the matrix product."""
-
-    def __init__(self, linear: nn.Linear) -> None:
-        super().__init__()
-        conv = nn.Conv2d(linear.in_features, linear.out_features, 1, device="meta")
-        conv.weight = nn.Parameter(linear.weight.detach()[:, :, None, None])
-        conv.bias = nn.Parameter(torch.zeros(linear.out_features)) if linear.bias is None else linear.bias
-        self.conv = FusedConv(conv, relu=False)
-
-    def forward(self, x: Tensor) -> Tensor:
-        image = x.reshape(1, 1, -1, x.shape[-1]).permute(0, 3, 1, 2)
-        return self.conv(image).permute(0, 2, 3, 1).reshape(*x.shape[:-1], -1)

@@ -15,12 +15,11 @@ from torch import Tensor, nn
 from torch.nn.utils import fuse_conv_bn_eval
 
 from histomark.features.encoder import Encoder
-from histomark.features.kernels import FusedConv, PackedLinear, WinogradConv
+from histomark.features.kernels import FusedConv, WinogradConv
 from histomark.progress import log
 
 TOLERANCE = 1e-3  # distance from the plain network's vector, relative to its length
 _CACHED_PIXELS = 256 * 256
-_MOST_PACKED_WEIGHTS = 400_000_000  # packing copies them, which for a giant is gigabytes
 
 
 def for_gpu(encoder: Encoder, device: torch.device) -> Encoder:
@@ -35,21 +34,22 @@ def for_gpu(encoder: Encoder, device: torch.device) -> Encoder:
 
 def cpu_batch(encoder: Encoder, tile_px: int) -> int:
     """Small, since larger batches leave the cache and spend their time faulting pages in."""
-    tiles = 8 if isinstance(encoder.network, ResNet) else 4
+    tiles = 8 if isinstance(encoder.network, ResNet) else 2
     return min(64, max(1, tiles * _CACHED_PIXELS // encoder.input_px(tile_px) ** 2))
 
 
 def for_cpu(encoder: Encoder, tile_px: int) -> Callable[[Tensor], Tensor]:
     """`all_layers` tuned for this size of tile, or plain if the tuned one does not agree with it."""
-    plain = _twin(encoder).all_layers
-    if not isinstance(encoder.network, ResNet | VisionTransformer):
+    model = _twin(encoder)
+    plain = model.all_layers
+    if not isinstance(encoder.network, ResNet):
+        _skip_unused_tokens(model)
         return plain
     generator = torch.Generator().manual_seed(0)
     probe = torch.randint(256, (1, tile_px, tile_px, 3), dtype=torch.uint8, generator=generator)
     # oneDNN's operators are private to torch, and absent from some builds.
     with suppress(RuntimeError, AttributeError, TypeError, AssertionError), torch.inference_mode():
-        twin = _twin(encoder)
-        tuned = TunedResNet(twin, tile_px) if isinstance(twin.network, ResNet) else tuned_vit(twin)
+        tuned = TunedResNet(_twin(encoder), tile_px)
         found, expected = tuned(probe), plain(probe)
         if (found - expected).norm() <= TOLERANCE * expected.norm():
             return tuned
@@ -61,13 +61,6 @@ def _twin(encoder: Encoder) -> Encoder:
     """Modules of its own, on the CPU, that share the weights if those are there already."""
     shared = {id(tensor): tensor for tensor in encoder.parameters() if encoder.mean.is_cpu}
     return copy.deepcopy(encoder, shared).cpu().eval()
-
-
-def tuned_vit(model: Encoder) -> Callable[[Tensor], Tensor]:
-    if sum(weights.numel() for weights in model.parameters()) < _MOST_PACKED_WEIGHTS:
-        _replace(model.network.blocks, lambda part: PackedLinear(part) if type(part) is nn.Linear else None)
-    _skip_unused_tokens(model)
-    return model.all_layers
 
 
 class TunedResNet:
