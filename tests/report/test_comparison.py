@@ -4,7 +4,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
-from report.studies import make_study, page_text, with_slides
+from report.studies import make_cases, make_results, make_study, page_text, with_slides
 
 from histomark.errors import HistomarkError
 from histomark.report.comparison import write_comparison
@@ -65,3 +65,9 @@ def test_labels_that_give_no_auc_do_not_condemn_the_models(tmp_path):
     study = replace(study, predictions=replace(study.predictions, cases=cases))
     write_comparison(tmp_path, Comparison([Cell(study, tmp_path)] * 2))
     assert "cannot rank the models" in page_text(tmp_path)
+
+
+def test_a_perfect_score_on_a_handful_is_called_too_few_to_judge(tmp_path):
+    study = make_results(make_cases([0, 1]), 5 * np.eye(3)[:2], by=None)
+    write_comparison(tmp_path, Comparison([Cell(study, tmp_path)] * 2))
+    assert "too few to rule a signal out" in page_text(tmp_path)

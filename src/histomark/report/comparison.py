@@ -134,6 +134,10 @@ def _finding(ranked: Sequence[Row], metrics: Mapping[str, Any]) -> Finding:
         )
     # Bonferroni: among many models, one would pass by luck.
     if all(row["p_value"] is None or row["p_value"] >= TAIL / len(ranked) for row in ranked):
+        why = "Shuffled labels could well do as much, once the number of models tried is allowed for."
+        if (best["metrics"][lead]["high"] or 0) > 0.7:
+            why += " The cases are too few to rule a signal out, either."
+        sentences.insert(1, why)
         return Finding("The models are no better than chance", tuple(sentences), "warning")
     tied = sum(row["metrics"][lead]["value"] == best["metrics"][lead]["value"] for row in ranked) - 1
     title = f"The highest AUC is that of {best['name']}" + (f" and {count(tied, 'other')}" if tied else "")
