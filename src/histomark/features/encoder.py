@@ -100,9 +100,9 @@ class Encoder(nn.Module):
 
 
 def _early_layers(network: Any) -> tuple[list[int], int]:
-    """Every stage of a ResNet but the last, or a ViT's blocks at each quarter of its depth; their width."""
+    """A ResNet's stem and first two stages, or a ViT's blocks at each quarter of its depth; their width."""
     if isinstance(network, timm.models.ResNet):
-        stages: Any = network.feature_info[:-1]
+        stages: Any = network.feature_info[:3]
         return list(range(len(stages))), sum(stage["num_chs"] for stage in stages)
     if type(network) is timm.models.VisionTransformer:
         blocks = sorted({len(network.blocks) * quarter // 4 - 1 for quarter in (1, 2, 3)} - {-1})

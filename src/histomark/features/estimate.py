@@ -29,12 +29,12 @@ def estimate_extraction(
     assert recipe.gflops and recipe.dim
     cores = cores or available_cores()
     work = tiles * recipe.gflops * ((tile_px or recipe.tile_px) / 224) ** 2
-    early_layers = 3 if recipe.architecture.startswith("vit") else 1  # in float16, each about as wide
+    early_share = 3 if recipe.architecture.startswith("vit") else 0.5  # of the width, in float16
     reading = tiles / _TILES_READ_A_CORE_SECOND / cores
     return Estimate(
         cpu_seconds=work / _CORE_GFLOPS / cores + reading,
         gpu_seconds=max(work / _GPU_GFLOPS, reading),
-        bytes=tiles * recipe.dim * (4 + 2 * early_layers),
+        bytes=round(tiles * recipe.dim * (4 + 2 * early_share)),
         is_known=known is not None,
     )
 

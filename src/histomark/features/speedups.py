@@ -87,9 +87,8 @@ class TunedResNet:
     def __call__(self, pixels: Tensor) -> Tensor:
         network = self.model.network
         pieces, means = zip(*(self._early(part) for part in pixels.split(self.piece)), strict=True)
-        third = network.layer3(torch.cat(pieces))
-        early = torch.cat([torch.cat(means), _spatial_mean(third)], dim=1)
-        return torch.cat([network.forward_head(network.layer4(third)), early], dim=1)
+        last = network.layer4(network.layer3(torch.cat(pieces)))
+        return torch.cat([network.forward_head(last), torch.cat(means)], dim=1)
 
     def _early(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
         x, means = self.model.images(pixels), []

@@ -16,7 +16,7 @@ __all__ = ["FeatureFile", "Provenance"]
 # The encoder's own vector, the spatial means of its earlier layers, or the first followed by the second.
 Layers = Literal["last", "early", "all"]
 
-EXTRACTION_VERSION = 2  # part of every cache key: raise it when the same tiles would give another file
+EXTRACTION_VERSION = 3  # part of every cache key: raise it when the same tiles would give another file
 RECORD = "histomark"  # the root attribute, in JSON, that marks a file as ours
 
 

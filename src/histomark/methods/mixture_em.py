@@ -30,6 +30,7 @@ class MixtureEm(PseudoLabel):
 
     def __init__(self, backbone: nn.Module, problem: Problem) -> None:
         super().__init__(backbone, problem)
+        nn.init.zeros_(self.classifier.weight)  # a random start can talk a scarce tissue out of its own tiles
         self.register_buffer("mixtures", expected_mixtures(problem.candidates), persistent=False)
         self.register_buffer("overall", problem.label_shares @ self.mixtures, persistent=False)
 

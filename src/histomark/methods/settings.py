@@ -4,6 +4,8 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
+STEPS, STEPS_WITH_VIEWS = 600, 1500  # exaggerated views take longer to learn from
+
 
 class TileSettings(BaseModel):
     """Learning from tiles"""
@@ -14,7 +16,9 @@ class TileSettings(BaseModel):
         "adapter", description="train a small net on frozen features, or the whole encoder"
     )
     tiles_per_slide: int = Field(64, ge=1, le=100_000, description="tiles sampled from each training slide")
-    tile_steps: int = Field(600, ge=1, description="training steps")
+    tile_steps: int | None = Field(
+        None, ge=1, description=f"default: {STEPS_WITH_VIEWS} for an adapter with cached views, else {STEPS}"
+    )
     tile_epochs: int | None = Field(
         None, ge=1, description="passes over the sampled tiles, in place of steps"
     )

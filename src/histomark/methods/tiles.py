@@ -10,7 +10,7 @@ from torch import Tensor
 
 from histomark.methods.base import Batch, Method
 from histomark.methods.distributed import rank, world_size
-from histomark.methods.settings import TileSettings
+from histomark.methods.settings import STEPS, TileSettings
 
 # Given tile numbers and a count, that many independent views of those tiles.
 ViewSource = Callable[[np.ndarray, int, np.random.Generator, torch.device], tuple[Tensor, ...]]
@@ -58,7 +58,7 @@ class Batches:
         self.balanced = settings.balance_tiles
         self.size = max(2, settings.batch_size // world_size()) * world_size()
         epochs = settings.tile_epochs
-        self.steps = epochs * max(1, len(tiles) // self.size) if epochs else settings.tile_steps
+        self.steps = epochs * max(1, len(tiles) // self.size) if epochs else settings.tile_steps or STEPS
 
         per_tile = tiles.shares @ (1 / tiles.class_sizes.clip(min=1)) if self.balanced else 1
         weights = per_tile * tiles.counts / np.sum(per_tile * tiles.counts)

@@ -24,7 +24,7 @@ HISTORY_POINTS = 50
 CHECKPOINT_SECONDS = 60.0
 LONGEST_QUEUE = 2048
 SHARE_TILES = 1024
-ADAMW_RATES, ADAMW_DECAY = {"adapter": 2e-3, "full": 3e-4}, 0.05
+ADAMW_RATES, ADAMW_DECAY = {"adapter": 4e-3, "full": 3e-4}, 0.05
 
 
 def train_method(

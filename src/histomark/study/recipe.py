@@ -6,6 +6,7 @@ from histomark.features.provenance import Provenance
 from histomark.heads.registry import check_name, recipe_for
 from histomark.heads.settings import DEFAULT_HEAD, HeadSettings
 from histomark.methods.registry import DEFAULT_METHOD, FROZEN, METHODS, WITHOUT_TISSUE
+from histomark.methods.settings import STEPS, STEPS_WITH_VIEWS
 from histomark.study.settings import MIXTURE, STUDY_HEADS, Settings
 
 ENSEMBLE, ENSEMBLE_PATIENTS = 5, 20
@@ -52,6 +53,7 @@ def settle(settings: Settings, cohort: Cohort, has_slides: bool) -> tuple[Settin
         "head": head,
         "blend": settings.head is None if settings.blend is None else settings.blend,
         "members": _members(settings, cohort),
+        "tile_steps": _tile_steps(settings, has_slides),
     }
     settled = settings.model_copy(update=chosen)
     if head != MIXTURE:
@@ -67,6 +69,12 @@ def _members(settings: Settings, cohort: Cohort) -> int:
     is_cheap = settings.tune == "adapter" and (is_default or any(splits))
     has_enough = len({case.patient for case in cohort.cases if case.split != "test"}) >= ENSEMBLE_PATIENTS
     return settings.members or (ENSEMBLE if is_cheap and has_enough else 1)
+
+
+def _tile_steps(settings: Settings, has_slides: bool) -> int | None:
+    if settings.tile_steps or settings.tile_epochs:
+        return settings.tile_steps
+    return STEPS_WITH_VIEWS if has_slides and settings.views and settings.tune == "adapter" else STEPS
 
 
 def with_encoder(settings: Settings, provenance: Provenance, is_extracted: bool) -> Settings:
