@@ -26,8 +26,8 @@ from torch.nn.functional import cross_entropy, one_hot
 from histomark.heads.registry import recipe_for
 from histomark.heads.settings import DEFAULT_HEAD, HeadSettings
 from histomark.heads.trainer import train_head
-from histomark.mipl.tables import aligned
 from histomark.storage import fingerprint, read_json, write_json
+from histomark.terminal import aligned
 
 CLASSES = ("0", "1+", "2+", "3+")
 FOLDS, EPOCHS, SEEDS = 5, 52, 3

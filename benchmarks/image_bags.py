@@ -21,7 +21,7 @@ from histomark.mipl.benchmark import run_benchmark
 from histomark.mipl.builders import draw_candidates
 from histomark.mipl.files import write_bagset
 from histomark.mipl.image_bags import GENERATORS
-from histomark.mipl.tables import aligned
+from histomark.terminal import aligned
 
 
 def read_tiles(archive, per_class, rng):

@@ -23,8 +23,8 @@ from histomark.heads.shallow.names import SHALLOW_HEADS
 from histomark.mipl.builders import build_bags, build_disjoint, load_birdsong, load_fmnist, load_mnist
 from histomark.mipl.folder import content_key, run_or_recall
 from histomark.mipl.splits import read_splits, stratified_splits
-from histomark.mipl.tables import aligned
 from histomark.storage import write_text
+from histomark.terminal import aligned
 
 SETS = ("MNIST", "FMNIST", "Birdsong")
 FALSE_LABELS = (1, 2, 3)

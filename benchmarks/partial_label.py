@@ -19,8 +19,8 @@ from histomark.mipl.files import read_bagset
 from histomark.mipl.runner import run_split
 from histomark.mipl.significance import paired_test
 from histomark.mipl.splits import stratified_splits
-from histomark.mipl.tables import aligned
 from histomark.storage import write_text
+from histomark.terminal import aligned
 
 LEARNERS = ("mean-proden", "mean-rc", "mean-lws", "mean-pl-aggd")
 MUSK_HEADS = (DEFAULT_HEAD, "demipl", "abmil", "transmil", "miplgp", "maxmin-pl-aggd")

@@ -15,7 +15,7 @@ from commands import HISTOMARK, side_by_side, timed
 from sklearn.metrics import f1_score, recall_score
 
 import histomark
-from histomark.mipl.tables import aligned
+from histomark.terminal import aligned
 
 TILING = {"encoder": "resnet18", "tile_px": 150, "mpp": 0.495}
 # The same tiles shrunk to 64 px, and a schedule that two cores manage.

@@ -10,7 +10,7 @@ import pandas as pd
 from commands import HISTOMARK, side_by_side, timed
 from planted import TILING, mean, tile_scores
 
-from histomark.mipl.tables import aligned
+from histomark.terminal import aligned
 
 HEADS, METRICS = ("clam", "transmil"), ("accuracy", "macro_auc", "macro_f1")
 

@@ -16,7 +16,7 @@ from commands import HISTOMARK, side_by_side, timed
 import histomark
 from histomark.evaluation.bootstrap import Bootstrap, estimate
 from histomark.evaluation.metrics import headline
-from histomark.mipl.tables import aligned
+from histomark.terminal import aligned
 
 STUDIES = {
     "her2-patient": {},

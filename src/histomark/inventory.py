@@ -1,5 +1,6 @@
 """What an input folder holds, with every file accounted for."""
 
+import logging
 import os
 from collections import Counter
 from collections.abc import Sequence
@@ -49,7 +50,7 @@ def walk(root: Path, our_features: bool = False) -> list[Path]:
         return [root]
     files: list[Path] = []
     visited: set[Path] = set()
-    for folder, subfolders, names in os.walk(root, followlinks=True):
+    for folder, subfolders, names in os.walk(root, onerror=_warn_unreadable, followlinks=True):
         real = Path(folder).resolve()
         if real in visited:
             subfolders.clear()
@@ -70,6 +71,11 @@ def walk(root: Path, our_features: bool = False) -> list[Path]:
     return files
 
 
+def _warn_unreadable(error: OSError) -> None:
+    message = "The folder %s cannot be read (%s), so what it holds is left out."
+    logging.getLogger("histomark").warning(message, error.filename, error.strerror)
+
+
 def name_sources(root: Path, found: Sequence[tuple[str, Path]]) -> tuple[Source, ...]:
     """Sources from (stem, path) pairs. Files that share a stem are told apart by folder, then ending."""
 
@@ -79,11 +85,15 @@ def name_sources(root: Path, found: Sequence[tuple[str, Path]]) -> tuple[Source,
     def with_ending(stem: str, path: Path) -> str:
         return with_folders(path.name, path)
 
-    names = [stem for stem, _ in found]
+    def as_text(name: str) -> str:
+        """A file system lets in bytes that are no text, as in names unpacked from an old zip file."""
+        return os.fsencode(name).decode(errors="replace")
+
+    names = [as_text(stem) for stem, _ in found]
     for longer in (with_folders, with_ending):
         counts = Counter(name.casefold() for name in names)
         names = [
-            longer(*file) if counts[name.casefold()] > 1 else name
+            as_text(longer(*file)) if counts[name.casefold()] > 1 else name
             for name, file in zip(names, found, strict=True)
         ]
     return tuple(Source(name, path) for name, (_, path) in zip(names, found, strict=True))

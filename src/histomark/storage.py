@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 FORMAT_VERSION = 1
 PARTIAL_SUFFIX = ".partial"
+_STRAY_BYTES = "backslashreplace"  # of paths that are not UTF-8; JSON reads them back as they were
 
 
 @contextmanager
@@ -58,7 +59,7 @@ def is_disk_full(error: OSError) -> bool:
 
 def write_text(path: Path, text: str) -> None:
     with atomic_path(path) as partial:
-        partial.write_text(text, encoding="utf-8")
+        partial.write_text(text, encoding="utf-8", errors=_STRAY_BYTES)
 
 
 def write_json(path: Path, content: Any) -> None:
@@ -76,7 +77,8 @@ def read_json(path: Path) -> Any:
 def write_csv(path: Path, table: "pd.DataFrame") -> None:
     """Write a table in which no cell is a formula to a spreadsheet."""
     with atomic_path(path) as partial:
-        table.map(_as_text).rename(columns=_as_text).to_csv(partial, index=False, encoding="utf-8")
+        safe = table.map(_as_text).rename(columns=_as_text)
+        safe.to_csv(partial, index=False, encoding="utf-8", errors=_STRAY_BYTES)
 
 
 def _as_text(cell: Any) -> Any:

@@ -1,4 +1,5 @@
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -14,6 +15,7 @@ from study.cohorts import QUICK, TINY_ENCODER, read_table, slide_cohort
 import histomark
 from histomark.errors import HistomarkError
 from histomark.features.encoder import load_encoder
+from histomark.report.finished import load_study
 from histomark.slides.synthetic import write_slide
 
 pytestmark = pytest.mark.usefixtures("no_figures")
@@ -42,8 +44,10 @@ def test_bad_slides_are_accounted_for_and_a_new_process_predicts_the_same(cohort
     assert "no tissue" in table.reason["glass"]
 
     model = shutil.move(tmp_path / "out" / "model", tmp_path / "moved")
+    not_utf8 = shutil.move(slides / "S11.svs", slides / os.fsdecode(b"M\xfcller.svs"))
     command = ["predict", model, slides, "--out", tmp_path / "new" / "out"]
     subprocess.run([sys.executable, "-m", "histomark", *command], check=True)
+    assert load_study(tmp_path / "new" / "out").images["M\ufffdller"] == not_utf8
     assert np.allclose(probabilities(tmp_path / "new" / "out"), probabilities(tmp_path / "out"), atol=1e-5)
 
 

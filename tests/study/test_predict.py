@@ -25,6 +25,7 @@ def test_external_validation_scores_new_patients_and_flags_the_rest(finished, tm
     flags = outputs.predictions.set_index("patient")["flags"]
     assert set(flags.index[flags.str.contains("in training")]) == {"XP1", "P2"}
     assert "unlike" in flags["XP3"]
+    assert any(caution.startswith("Seen in training") and "XP1" in caution for caution in outputs.cautions)
     assert outputs.metrics["cases"] == 7
     assert outputs.metrics["accuracy"]["value"] > 0.8
     assert model.predict(features, labels=labels, unrelated_ids=True).metrics["cases"] == 8

@@ -63,6 +63,14 @@ def test_held_out_means_held_out_of_everything(tmp_path, recipe):
     )
 
 
+def test_the_reader_is_told_when_tiles_took_no_part(tmp_path):
+    features, labels = feature_cohort(tmp_path, split=True)
+    for number in range(30):
+        write_features(features / f"S{number}.h5", 0, np.random.default_rng(0))
+    cautions = histomark.run(features, labels, tmp_path / "out", **QUICK).cautions
+    assert any("mean features alone" in caution for caution in cautions)
+
+
 def test_set_labels_are_learnt_from_and_resolved(tmp_path):
     features, labels = feature_cohort(tmp_path, split=True)
     table = read_table(labels)

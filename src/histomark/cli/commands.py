@@ -40,7 +40,8 @@ def _settings(parser: ArgumentParser, name: str) -> None:
 
 def _show(outputs: "Outputs | None") -> None:
     if outputs:
-        print(f"\n{outputs.finding}\n\nReport: {outputs.report}")
+        cautions = "".join(f"\nCaution: {caution}" for caution in outputs.cautions)
+        print(f"\n{outputs.finding}\n{cautions}\nReport: {outputs.report}")
 
 
 def _declare_demo(parser: ArgumentParser) -> None:
@@ -132,7 +133,7 @@ def _mipl_build(**options: Any) -> None:
 
 def _encoders() -> None:
     from histomark.features.table import encoder_table
-    from histomark.mipl.tables import aligned
+    from histomark.terminal import aligned
 
     words = {True: "yes", False: "no", None: "?"}
     rows = [

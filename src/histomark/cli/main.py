@@ -1,6 +1,7 @@
 """Parse the command line, run the command, and turn what users can fix into a message."""
 
 import argparse
+import io
 import logging
 import os
 import sys
@@ -22,6 +23,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         print(f"histomark {version('histomark')}")
         return 0
     _show_notes()
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # a name that the terminal cannot show must not end a study
     try:
         COMMANDS[options.pop("command")].run(**options)
     except HistomarkError as error:

@@ -29,7 +29,7 @@ def map_over_cluster(
     try:
         import distributed
     except ImportError as error:
-        raise HistomarkError("--cluster needs Dask. Install it: pip install 'histomark[cluster]'") from error
+        raise HistomarkError("--cluster needs Dask. Install it: pip install distributed") from error
     try:
         client = distributed.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError) as error:

@@ -1,8 +1,9 @@
 """A benchmark's results as plain text, for the terminal and for results.txt."""
 
-from collections.abc import Sequence
 from statistics import fmean
 from typing import Any
+
+from histomark.terminal import aligned
 
 
 def results_text(metrics: dict[str, Any]) -> str:
@@ -15,13 +16,6 @@ def results_text(metrics: dict[str, Any]) -> str:
             "the corrected p allows for that. A dash: one split, or the same difference in all of them.",
         ]
     return "\n\n".join(parts) + "\n"
-
-
-def aligned(rows: Sequence[Sequence[str]]) -> str:
-    """A table under its first row, which reads well both as it is and as Markdown."""
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines = [rows[0], ["-" * width for width in widths], *rows[1:]]
-    return "\n".join("| " + " | ".join(map(str.ljust, line, widths)) + " |" for line in lines)
 
 
 def _accuracy_table(heads: dict[str, Any]) -> str:

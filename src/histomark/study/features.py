@@ -18,9 +18,10 @@ from histomark.features.table import EncoderChoice
 from histomark.inventory import Skipped, Source
 from histomark.progress import track
 from histomark.report.results import SlideFacts
+from histomark.slides.locate import locate_slides
 from histomark.slides.probe import probe_slides
 from histomark.storage import fingerprint
-from histomark.study.inputs import Survey, feature_root, find_images, slide_note
+from histomark.study.inputs import Survey, feature_root, slide_note
 from histomark.study.settings import PredictSettings, Settings
 
 _ROWS_AT_ONCE = 8192
@@ -62,10 +63,12 @@ class Features:
     @classmethod
     def imported(cls, survey: Survey, settings: Settings | PredictSettings) -> "Features":
         assert survey.imported and survey.imported.provenance
-        images = find_images(survey.cohort, settings.slides) if settings.slides else {}
+        sources = survey.cohort.sources
+        paths = locate_slides(dict.fromkeys(sources), settings.slides) if settings.slides else {}
+        images = {name: replace(sources[name], path=path) for name, path in paths.items()}
         probes = probe_slides(list(images.values()), settings.slide_mpp)
         files = {}
-        for name, source in survey.cohort.sources.items():
+        for name, source in sources.items():
             mpp = probes[name].mpp if name in probes else source.mpp or settings.slide_mpp
             files[name] = survey.imported.files[name].with_slide_mpp(mpp)
         return cls(files, survey.imported.provenance, (), images)

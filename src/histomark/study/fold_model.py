@@ -25,6 +25,10 @@ class FoldModel:
     kernel: KernelModel | None = None
     blend: Blend | None = None
 
+    @property
+    def uses_head(self) -> bool:
+        return self.blend is None or self.blend.uses_head
+
     def probabilities(self, scores: np.ndarray, cases: Sequence[Case], features: Features) -> np.ndarray:
         """Before calibration, from the members' mean scores (case, class)."""
         if self.kernel is None or self.blend is None:
@@ -56,15 +60,6 @@ class FoldModel:
             KernelModel(**{name: tensor.numpy() for name, tensor in tensors.items()}) if tensors else None,
             described["blend"] and Blend(**described["blend"]),
         )
-
-
-def blend_notes(folds: Sequence[FoldModel]) -> list[str]:
-    idle = sum(not fold.blend.uses_head for fold in folds if fold.blend)
-    note = (
-        f"In {idle} of {len(folds)} folds, single tiles told nothing on validation cases beyond each case's "
-        "mean features. Those folds predict from the means alone, so their maps do not explain their calls."
-    )
-    return [note] if idle else []
 
 
 def opinions(members: Sequence[Member], cases: Sequence[Case], features: Features) -> Iterator[list[Opinion]]:

@@ -2,18 +2,18 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from histomark.cohort.cases import Cohort
 from histomark.cohort.folds import Plan, plan_folds
 from histomark.cohort.options import TableOptions
 from histomark.cohort.reading import read_cohort
-from histomark.errors import HistomarkError, listing
+from histomark.errors import HistomarkError
 from histomark.features.discover import FeatureSet, find_features, load_features
 from histomark.features.store import FeatureFile
 from histomark.features.table import EncoderChoice
-from histomark.inventory import FEATURE_CACHE, OUR_MARK, Inventory, Skipped, Source
+from histomark.inventory import FEATURE_CACHE, OUR_MARK, Inventory, Skipped
 from histomark.slides.discover import PICTURE_ENDINGS, find_slides
 from histomark.slides.probe import Probe, probe_slides
 from histomark.study.settings import EncoderSettings, PlaceSettings, Settings, TableSettings
@@ -112,18 +112,3 @@ def slide_note(file: FeatureFile) -> str:
     lost = {"damaged": file.damaged_tiles, "blurred": file.blurred_tiles}
     counts = (f"{count:,} {kind} tiles were left out" for kind, count in lost.items() if count)
     return "; ".join([*counts, *file.notes])
-
-
-def find_images(cohort: Cohort, folder: Path) -> dict[str, Source]:
-    """The slide that each imported feature file was made from, where `folder` has it."""
-    offered = {source.name.casefold(): source.path for source in find_slides(folder).sources}
-    found = {
-        name: replace(source, path=offered[name.casefold()])
-        for name, source in cohort.sources.items()
-        if name.casefold() in offered
-    }
-    if not found:
-        raise HistomarkError(
-            f"{folder} holds none of {listing(cohort.sources)}. Give --slides the one that does."
-        )
-    return found

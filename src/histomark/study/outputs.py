@@ -34,6 +34,7 @@ class Outputs:
     metrics: Mapping[str, Any] = field(repr=False)  # as in metrics.json
     predictions: "pd.DataFrame" = field(repr=False)  # as in predictions.csv
     finding: str = ""  # the report's opening, in plain sentences
+    cautions: tuple[str, ...] = ()  # what the report says to beware of
 
     @property
     def report(self) -> Path | None:
@@ -42,14 +43,18 @@ class Outputs:
 
 def publish(staged: Path, results: "Results", out: Path | None) -> Outputs:
     """Write the tables, figures and page to `staged`, on their way to `out`."""
-    from histomark.report.finding import finding  # matplotlib is slow to import
+    from histomark.report.finding import cautions, finding  # matplotlib is slow to import
     from histomark.report.tables import predictions_table
     from histomark.report.write import write_results
 
     metrics = write_results(staged, results)
     found = finding(results, metrics)
     return Outputs(
-        out, metrics, predictions_table(results.predictions), "\n".join([found.title, *found.sentences])
+        out,
+        metrics,
+        predictions_table(results.predictions),
+        "\n".join([found.title, *found.sentences]),
+        tuple(cautions(results, metrics["audit"])),
     )
 
 

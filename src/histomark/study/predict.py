@@ -1,6 +1,7 @@
 """A saved model on new slides; with labels, an external validation."""
 
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,6 @@ from histomark.progress import log
 from histomark.report.results import Results
 from histomark.study.config import make_settings, write_settings
 from histomark.study.features import Extractor, Features
-from histomark.study.fold_model import blend_notes
 from histomark.study.folder import OutputFolder
 from histomark.study.inputs import as_path, find_input, survey, table_options
 from histomark.study.model import Model, load
@@ -43,7 +43,7 @@ def predict(
     if out is None:
         with tempfile.TemporaryDirectory() as scratch:
             outputs = predict(model, input, Path(scratch, "out"), labels, config=config, **options)
-        return Outputs(None, outputs.metrics, outputs.predictions, outputs.finding)
+        return replace(outputs, folder=None)
 
     saved, settings = load(model), make_settings(PredictSettings, config, options)
     input, out, table = as_path(input), as_path(out), as_path(labels) if labels else None
@@ -113,6 +113,7 @@ def _results(
         facts,
         recipe,
         baselines=baselines,
-        notes=notes + blend_notes(folds),
+        uses_head=[fold.uses_head for fold in folds],
+        notes=notes,
         synthetic=model.synthetic,
     )

@@ -23,7 +23,7 @@ from histomark.report.results import Recipe, Results, TrainingCurves
 from histomark.study.config import as_plain
 from histomark.study.features import Extractor, Features
 from histomark.study.fitting import FoldJob, Part
-from histomark.study.fold_model import FoldModel, blend_notes
+from histomark.study.fold_model import FoldModel
 from histomark.study.folder import OutputFolder
 from histomark.study.inputs import Survey, encoder_choice
 from histomark.study.scoring import score_cases
@@ -87,7 +87,8 @@ class Study:
             self.features.case_means(cases),
             resolved=self._resolved({case.name for case in in_order}),
             curves=self._curves(),
-            notes=[*notes, *self.features.notes, *blend_notes(self.folds)],
+            uses_head=[fold.uses_head for fold in self.folds],
+            notes=[*notes, *self.features.notes],
             synthetic=synthetic,
         )
 

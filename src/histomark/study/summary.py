@@ -9,10 +9,10 @@ from histomark.errors import listing
 from histomark.features.estimate import estimate_extraction
 from histomark.features.table import find_recipe
 from histomark.methods.registry import FROZEN
-from histomark.mipl.tables import aligned
 from histomark.study.inputs import Survey
 from histomark.study.settings import Settings
 from histomark.task.task import format_label
+from histomark.terminal import aligned
 
 TISSUE_SHARE = 0.35  # of the scanned area: a guess, since no pixel has been read
 _MOST_ROWS = 10
