@@ -79,12 +79,14 @@ def test_the_kernel_model_is_ridge_regression_with_or_without_landmarks(monkeypa
     assert thinned.scores(new) == pytest.approx(expected, abs=0.01)
 
 
-def test_a_head_enters_the_blend_only_if_it_knows_something():
+def test_a_model_enters_the_blend_only_if_it_knows_something():
     rng = np.random.default_rng(0)
     labels = np.eye(3, dtype=bool)[rng.integers(3, size=600)]
     knows, noise = 1.5 * labels + rng.normal(size=(600, 3)), rng.normal(size=(600, 3))
-    blend = Blend.fit(np.stack([knows / 100, noise]), labels)
+    knows_more = 1.5 * labels + rng.normal(size=(600, 3))
     # For unit Gaussians 1.5 apart, the true logits are 1.5 times the scores.
-    assert blend.weights[0] == pytest.approx(150, rel=0.15)
-    assert blend.weights[1] < 0.15
+    assert Blend.fit(np.stack([knows / 100, knows_more]), labels).weights == pytest.approx(
+        (150, 1.5), rel=0.15
+    )
+    assert Blend.fit(np.stack([knows, noise]), labels) == Blend((1, 0), (0, 0, 0))
     assert Blend.fit(np.stack([50 * noise, knows]), labels) == Blend((0, 1), (0, 0, 0))

@@ -35,9 +35,13 @@ class LinearModel:
             bias[learnt] = fitted.intercept_ - centre @ weights[:, learnt]
         return cls(weights, bias)
 
+    def scores(self, inputs: np.ndarray) -> np.ndarray:
+        """Logits (n, C)."""
+        return inputs @ self.weights + self.bias
+
     def predict(self, inputs: np.ndarray) -> np.ndarray:
         """Probabilities (n, C)."""
-        return softmax(inputs @ self.weights + self.bias, axis=1)
+        return softmax(self.scores(inputs), axis=1)
 
     def to_dict(self) -> dict[str, Any]:
         return {"weights": self.weights.tolist(), "bias": self.bias.tolist()}

@@ -19,15 +19,21 @@ class Blend:
     def fit(cls, scores: np.ndarray, labels: np.ndarray) -> Self:
         """Stacking (Wolpert 1992) of the two models' logits (2, case, class), given labels (case, class).
 
-        On a weak signal, fitted weights are mostly noise and do harm. So the mean features stand alone
-        unless the head earns its one extra weight by Schwarz's criterion.
+        Fitted weights are noisy, so one model stands alone, as it is, unless the other earns its weight by
+        Schwarz's criterion. Where neither is clearly better, that one is the model of mean features.
         """
         _, cases, classes = scores.shape
-        both, without = cls._stacked(scores, labels), cls._stacked(scores[1:], labels)
-        gain = (
-            _likelihood(both.logits(scores), labels)[0] - _likelihood(without.logits(scores[1:]), labels)[0]
-        )
-        return both if gain > np.log(cases) / 2 else cls((0.0, 1.0), (0.0,) * classes)
+        price, no_bias = np.log(cases) / 2, (0.0,) * classes
+
+        def likelihood(models: np.ndarray) -> float:
+            return _likelihood(cls._stacked(models, labels).logits(models), labels)[0]
+
+        both, means = likelihood(scores), likelihood(scores[1:])
+        # The prior on the weights holds back a head that is sure and right.
+        head = max(likelihood(scores[:1]), _likelihood(scores[0], labels)[0])
+        if max(both, head) - means <= price:
+            return cls((0.0, 1.0), no_bias)
+        return cls._stacked(scores, labels) if both - head > price else cls((1.0, 0.0), no_bias)
 
     @classmethod
     def _stacked(cls, scores: np.ndarray, labels: np.ndarray) -> Self:

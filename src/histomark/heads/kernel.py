@@ -1,4 +1,4 @@
-"""Kernel ridge regression on a case's mean features: hard to overfit, for when no tile says much."""
+"""Kernel ridge regression on one vector a case: hard to overfit, for when no tile says much."""
 
 from dataclasses import dataclass
 from typing import Self

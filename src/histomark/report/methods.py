@@ -22,6 +22,10 @@ _GLOSSES = {
     "mixture-em": "That method takes each slide to be a mixture of the tissues that its class may hold, "
     "and fits it by expectation maximisation.",
     "mixture": "The head scores each class by the likelihood of the tiles under the mixtures that it allows.",
+    "mixture-clam": (
+        "The head averages, two to one, each class's likelihood under the tissue mixtures that it allows, "
+        "and a CLAM attention head."
+    ),
 }
 
 
@@ -82,13 +86,13 @@ def _model(results: Results) -> Iterator[str]:
         yield f"Each fold averaged {members} such models, with different validation patients."
     if recipe.settings.get("blend"):
         yield (
-            "Scores were blended with a kernel ridge regression on each case's mean features, "
-            "with weights fitted on validation patients."
+            "Validation patients chose between the head, a model of each case's mean features and their "
+            "deviations (kernel ridge and logistic regression, averaged), and a blend of the two."
         )
     if idle := results.uses_head.count(False):
         yield (
             f"In {idle} of {count(len(results.uses_head), 'fold')} the head did not earn a weight by "
-            "Schwarz's criterion, and the regression alone made the prediction."
+            "Schwarz's criterion, and the model of mean features alone made the prediction."
         )
 
 

@@ -24,7 +24,7 @@ from histomark.storage import fingerprint
 from histomark.study.inputs import Survey, feature_root, slide_note
 from histomark.study.settings import PredictSettings, Settings
 
-_ROWS_AT_ONCE = 8192
+_ROWS_AT_ONCE = 1024
 
 
 @dataclass(frozen=True)
@@ -103,15 +103,15 @@ class Features:
         return again.files
 
     @cached_property
-    def _means(self) -> dict[str, np.ndarray]:
-        return {name: _mean(self.files[name]) for name in track(self.files, "Summarising slides")}
+    def _moments(self) -> dict[str, np.ndarray]:
+        return {name: _moments_of(self.files[name]) for name in track(self.files, "Summarising slides")}
 
     def _content_key(self, name: str) -> str:
         """Changes when a slide's features do. Another tool's file is known by its values, not its date."""
         file = self.files[name]
         if file.key:
             return file.key
-        values = (self._means[name], file.features(slice(0, 4)), file.positions())
+        values = (self._moments[name], file.features(slice(0, 4)), file.positions())
         digest = hashlib.sha256(b"".join(own.tobytes() for own in values if own is not None))
         return f"{file.tiles}-{digest.hexdigest()}"
 
@@ -120,16 +120,25 @@ class Features:
         return {name: self._content_key(name) for name in self.files}
 
     def slide_means(self, names: Collection[str], layers: Layers = "last") -> np.ndarray:
-        means, dim = np.stack([self._means[name] for name in names]), self.provenance.dim
-        return {"last": means[:, :dim], "early": means[:, dim:], "all": means}[layers]
+        return self._slide_moments(names, layers)[:, 0]
 
-    def case_means(self, cases: Collection[Case], layers: Layers = "last") -> np.ndarray:
-        """(cases, width): the mean over all tiles of each case's slides."""
-        weights = ([self.files[name].tiles for name in case.slides] for case in cases)
-        means = (self.slide_means(case.slides, layers) for case in cases)
-        return np.stack(
-            [np.average(own, axis=0, weights=tiles) for own, tiles in zip(means, weights, strict=True)]
-        )
+    def _slide_moments(self, names: Collection[str], layers: Layers) -> np.ndarray:
+        dim = self.provenance.dim
+        columns = {"last": slice(dim), "early": slice(dim, None), "all": slice(None)}[layers]
+        return np.stack([self._moments[name][:, columns] for name in names])
+
+    def case_summaries(self, cases: Collection[Case], layers: Layers = "last") -> np.ndarray:
+        """(cases, 2, width): the mean and the deviation over all tiles of each case's slides."""
+
+        def summary(slides: Collection[str]) -> list[np.ndarray]:
+            tiles = [self.files[name].tiles for name in slides]
+            mean, square = np.average(self._slide_moments(slides, layers), axis=0, weights=tiles)
+            return [mean, np.sqrt((square - mean**2).clip(0))]
+
+        return np.array([summary(case.slides) for case in cases])
+
+    def case_means(self, cases: Collection[Case]) -> np.ndarray:
+        return self.case_summaries(cases)[:, 0]
 
     def facts(self, cohort: Cohort) -> dict[str, SlideFacts]:
         paths = {name: source.path for name, source in self.images.items()}
@@ -149,8 +158,10 @@ class Features:
         return [f"{listing(names)}: {note}." for note, names in slides.items()]
 
 
-def _mean(file: FeatureFile) -> np.ndarray:
-    parts = (slice(start, start + _ROWS_AT_ONCE) for start in range(0, file.tiles, _ROWS_AT_ONCE))
-    return (
-        np.sum([file.features(rows, "all").sum(axis=0, dtype=float) for rows in parts], axis=0) / file.tiles
-    )
+def _moments_of(file: FeatureFile) -> np.ndarray:
+    """(2, width): the mean of the features, and of their squares."""
+    sums = []
+    for start in range(0, file.tiles, _ROWS_AT_ONCE):
+        rows = file.features(slice(start, start + _ROWS_AT_ONCE), "all").astype(float)
+        sums.append([rows.sum(axis=0), np.einsum("tw,tw->w", rows, rows)])
+    return np.sum(sums, axis=0) / file.tiles

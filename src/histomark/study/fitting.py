@@ -1,7 +1,7 @@
 """Fit one fold. It is never told its test cases, and validation cases teach no tile and no head."""
 
 import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from importlib.metadata import version
 from pathlib import Path
@@ -15,7 +15,6 @@ from histomark.devices import pick_device
 from histomark.errors import HistomarkError
 from histomark.evaluation.calibration import Calibration
 from histomark.heads.blend import Blend
-from histomark.heads.kernel import KernelModel
 from histomark.heads.mixture import MixtureHead
 from histomark.heads.trainer import train_head
 from histomark.methods import distributed
@@ -23,9 +22,10 @@ from histomark.methods.settings import TileSettings
 from histomark.storage import atomic_path, fingerprint
 from histomark.study.features import Features
 from histomark.study.fold_model import FoldModel, opinions
-from histomark.study.member import AnyHead, Member, TrainingBags, save_head
+from histomark.study.member import Heads, Member, TrainingBags
 from histomark.study.recipe import head_settings
-from histomark.study.settings import MIXTURE, Settings
+from histomark.study.settings import MIXTURE, MIXTURE_HEADS, Settings
+from histomark.study.summary_model import SummaryModel
 from histomark.study.tile_model import ENCODER, TileModel
 from histomark.study.tile_training import TileLearner
 from histomark.task.task import Task
@@ -74,9 +74,9 @@ class FoldJob:
                 distributed.as_first_sees(True)
                 self.features.by_encoder(self.tiles_folder(part) / ENCODER, self.features.files)
             if distributed.rank() == 0 and not self.head_folder(part).exists():
-                head = self._train_head(part, device)
+                heads = self._fit_heads(part, device)
                 with atomic_path(self.head_folder(part)) as partial:
-                    save_head(head, partial)
+                    heads.save(partial)
         if distributed.rank() == 0 and not self.folder.exists():
             model = self._combine(self._members(device))
             with atomic_path(self.folder) as partial:
@@ -105,7 +105,7 @@ class FoldJob:
         return self.work / f"tiles-{fingerprint(key)}"
 
     def head_folder(self, part: Part) -> Path:
-        settings = [head_settings(self.settings), self.settings.head_tiles]
+        settings = [self.settings.head, head_settings(self.settings), self.settings.head_tiles]
         return (
             self.work
             / f"head-{fingerprint([self.tiles_folder(part).name, settings, self._content(part.val)])}"
@@ -135,20 +135,23 @@ class FoldJob:
     def _members(self, device: torch.device) -> list[Member]:
         return [Member.load(self.tiles_folder(part), self.head_folder(part), device) for part in self.parts]
 
-    def _train_head(self, part: Part, device: torch.device) -> AnyHead:
+    def _fit_heads(self, part: Part, device: torch.device) -> Heads:
         tiles = TileModel.load(self.tiles_folder(part))
         names = [name for case in (*part.train, *part.val) for name in case.slides]
         files = self.features.by_encoder(tiles.encoder, names)
-        if self.settings.head == MIXTURE:
+        mixture = None
+        if self.settings.head in MIXTURE_HEADS:
             assert tiles.classifier and tiles.prior is not None
             bags = TrainingBags(part.train, files, tiles, _TILES_FOR_SHARES, self.settings.seed)
             logits = map(tiles.classifier, bags)
-            return MixtureHead.fit(logits, self._labels(part.train), self.task.candidates, tiles.prior)
+            mixture = MixtureHead.fit(logits, self._labels(part.train), self.task.candidates, tiles.prior)
+        if self.settings.head == MIXTURE:
+            return Heads(mixture)
         train, val = (
             TrainingBags(cases, files, tiles, self.settings.head_tiles, self.settings.seed)
             for cases in (part.train, part.val)
         )
-        return train_head(
+        trained = train_head(
             train,
             self._labels(part.train),
             head_settings(self.settings),
@@ -157,6 +160,7 @@ class FoldJob:
             device,
             [case.name for case in part.train],
         )
+        return Heads(mixture, trained)
 
     def _combine(self, members: Sequence[Member]) -> FoldModel:
         """Blend and calibrate on what each member says of its own validation cases."""
@@ -168,25 +172,22 @@ class FoldJob:
                 for (opinion,) in opinions([member], part.val, self.features)
             ]
         )
-        raw, kernel, blend = softmax(scores, axis=1), None, None
-        everyone, layers = [*self.parts[0].train, *self.parts[0].val], members[0].tiles.layers
-        # The kernel model cannot learn a class that only sets name, and the blend could not tell.
+        raw, summary, blend = softmax(scores, axis=1), None, None
+        everyone = [*self.parts[0].train, *self.parts[0].val]
+
+        def rows(cases: Sequence[Case]) -> np.ndarray:
+            return self.features.case_summaries(cases, members[0].tiles.layers)
+
+        def fitted(cases: Sequence[Case]) -> SummaryModel:
+            return SummaryModel.fit(rows(cases), self._labels(cases))
+
+        # The summary model cannot learn a class that only sets name, and the blend could not tell.
         named = {case.label for case in everyone if len(case.label) == 1}
         if self.settings.blend and len(named) == len(self.task.classes):
-            means: Mapping[str, np.ndarray] = dict(
-                zip((case.name for case in everyone), self.features.case_means(everyone, layers), strict=True)
-            )
-
-            def rows(cases: Sequence[Case]) -> np.ndarray:
-                return np.stack([means[case.name] for case in cases])
-
-            def fitted(cases: Sequence[Case]) -> KernelModel:
-                return KernelModel.fit(rows(cases), self._labels(cases))
-
             both = np.stack(
                 [scores, np.concatenate([fitted(p.train).scores(rows(p.val)) for p in self.parts])]
             )
-            kernel, blend = fitted(everyone), Blend.fit(both, labels)
+            summary, blend = fitted(everyone), Blend.fit(both, labels)
             raw = blend.probabilities(both)
         calibration = Calibration.fit(raw, labels, self.task.ordinal, self.settings.coverage)
-        return FoldModel(self.name, members, calibration, kernel, blend)
+        return FoldModel(self.name, members, calibration, summary, blend)

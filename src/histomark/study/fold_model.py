@@ -11,9 +11,9 @@ from scipy.special import softmax
 from histomark.cohort.cases import Case
 from histomark.evaluation.calibration import Calibration
 from histomark.heads.blend import Blend
-from histomark.heads.kernel import KernelModel
 from histomark.study.features import Features
 from histomark.study.member import Member, Opinion, read_case
+from histomark.study.summary_model import SummaryModel
 from histomark.study.tensors import read_part, write_part
 
 
@@ -22,7 +22,7 @@ class FoldModel:
     name: str
     members: Sequence[Member]
     calibration: Calibration
-    kernel: KernelModel | None = None
+    summary: SummaryModel | None = None
     blend: Blend | None = None
 
     @property
@@ -31,10 +31,10 @@ class FoldModel:
 
     def probabilities(self, scores: np.ndarray, cases: Sequence[Case], features: Features) -> np.ndarray:
         """Before calibration, from the members' mean scores (case, class)."""
-        if self.kernel is None or self.blend is None:
+        if self.summary is None or self.blend is None:
             return softmax(scores, axis=1)
-        means = features.case_means(cases, self.members[0].tiles.layers)
-        return self.blend.probabilities(np.stack([scores, self.kernel.scores(means)]))
+        summaries = features.case_summaries(cases, self.members[0].tiles.layers)
+        return self.blend.probabilities(np.stack([scores, self.summary.scores(summaries)]))
 
     def save(self, folder: Path) -> None:
         """All but the members, which are in `folder/1`, `folder/2`, ..."""
@@ -44,10 +44,7 @@ class FoldModel:
             "calibration": self.calibration.to_dict(),
             "blend": self.blend and asdict(self.blend),
         }
-        arrays = vars(self.kernel) if self.kernel else {}
-        write_part(
-            folder / "fold", described, {name: torch.from_numpy(array) for name, array in arrays.items()}
-        )
+        write_part(folder / "fold", described, self.summary.tensors() if self.summary else {})
 
     @classmethod
     def load(cls, folder: Path, members: Sequence[Member] | None, device: torch.device) -> "FoldModel":
@@ -57,7 +54,7 @@ class FoldModel:
             described["name"],
             members or [Member.load(place, place, device) for place in places],
             Calibration.from_dict(described["calibration"]),
-            KernelModel(**{name: tensor.numpy() for name, tensor in tensors.items()}) if tensors else None,
+            SummaryModel.from_tensors(tensors) if tensors else None,
             described["blend"] and Blend(**described["blend"]),
         )
 

@@ -95,12 +95,13 @@ def survey(inventory: Inventory, cohort: Cohort, slide_mpp: float | None, scan: 
 
 
 def make_plan(cohort: Cohort, settings: Settings) -> Plan:
+    assert settings.members and settings.val_share
     return plan_folds(
         cohort,
         settings.folds,
         settings.folds_by,
         seed=settings.seed,
-        members=settings.members or 1,
+        members=settings.members,
         val_share=settings.val_share,
         single_split=settings.single_split,
         val_by_site=True,

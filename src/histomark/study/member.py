@@ -1,4 +1,4 @@
-"""One model of an ensemble: a tile model, and a head on what that makes of a case's tiles."""
+"""One model of an ensemble: a tile model, and heads on what that makes of a case's tiles."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -17,8 +17,8 @@ from histomark.study.tensors import read_part, write_part
 from histomark.study.tile_model import TileModel
 
 _LEAST_PROBABILITY = 1e-12
-
-AnyHead = TrainedHead | MixtureHead
+_MIXTURE_WEIGHT = 2  # against 1 for a trained head, which is the better at home and the worse abroad
+_MIXTURE = "mixture."
 
 
 class Opinion(NamedTuple):
@@ -30,32 +30,56 @@ class Opinion(NamedTuple):
 
 
 @dataclass(frozen=True)
+class Heads:
+    """At least one of the two."""
+
+    mixture: MixtureHead | None = None  # reads the tiles' logits
+    trained: TrainedHead | None = None  # reads their embeddings
+
+    def predict(self, logits: np.ndarray | None, embedded: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """One case's probabilities and attention."""
+        parts = ((self.mixture, logits, _MIXTURE_WEIGHT), (self.trained, embedded, 1))
+        said, weights = zip(
+            *((head.predict([bag]), w) for head, bag, w in parts if head and bag is not None), strict=True
+        )
+        probabilities, attention = (
+            np.average(each, axis=0, weights=weights)[0] for each in zip(*said, strict=True)
+        )
+        return probabilities, attention
+
+    def save(self, folder: Path) -> None:
+        described, tensors = self.trained.state() if self.trained else (None, {})
+        mixture = (
+            {_MIXTURE + name: tensor for name, tensor in vars(self.mixture).items()} if self.mixture else {}
+        )
+        write_part(folder / "head", {"trained": described}, {**tensors, **mixture})
+
+    @classmethod
+    def load(cls, folder: Path, device: torch.device) -> "Heads":
+        described, tensors = read_part(folder / "head")
+        names = [name for name in tensors if name.startswith(_MIXTURE)]
+        mixture = {name.removeprefix(_MIXTURE): tensors.pop(name) for name in names}
+        return cls(
+            MixtureHead(**mixture) if mixture else None,
+            described["trained"] and TrainedHead.from_state(described["trained"], tensors, device),
+        )
+
+
+@dataclass(frozen=True)
 class Member:
     tiles: TileModel
-    head: AnyHead
+    heads: Heads
 
     def judge(self, features: np.ndarray) -> Opinion:
         embedded = self.tiles.embed(features)
         logits = self.tiles.classifier(embedded) if self.tiles.classifier else None
-        bag = logits if isinstance(self.head, MixtureHead) else embedded
-        assert bag is not None
-        (probabilities,), (attention,) = self.head.predict([bag])
+        probabilities, attention = self.heads.predict(logits, embedded)
         tissue = None if logits is None else softmax(logits, axis=1)
         return Opinion(np.log(probabilities.clip(_LEAST_PROBABILITY)), attention, tissue)
 
     @classmethod
     def load(cls, tiles: Path, head: Path, device: torch.device) -> "Member":
-        described, tensors = read_part(head / "head")
-        if not described:
-            return cls(TileModel.load(tiles), MixtureHead(**tensors))
-        return cls(TileModel.load(tiles), TrainedHead.from_state(described, tensors, device))
-
-
-def save_head(head: AnyHead, folder: Path) -> None:
-    if isinstance(head, MixtureHead):
-        write_part(folder / "head", {}, vars(head))
-    else:
-        write_part(folder / "head", *head.state())
+        return cls(TileModel.load(tiles), Heads.load(head, device))
 
 
 def read_case(case: Case, files: Mapping[str, FeatureFile], model: TileModel) -> np.ndarray:

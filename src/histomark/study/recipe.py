@@ -7,9 +7,10 @@ from histomark.heads.registry import check_name, recipe_for
 from histomark.heads.settings import DEFAULT_HEAD, HeadSettings
 from histomark.methods.registry import DEFAULT_METHOD, FROZEN, METHODS, WITHOUT_TISSUE
 from histomark.methods.settings import STEPS, STEPS_WITH_VIEWS
-from histomark.study.settings import MIXTURE, STUDY_HEADS, Settings
+from histomark.study.settings import MIXTURE, MIXTURE_CLAM, MIXTURE_HEADS, STUDY_HEADS, Settings
 
-ENSEMBLE, ENSEMBLE_PATIENTS = 5, 20
+_MEMBERS = {300: 3, 20: 5, 0: 1}  # from so many patients on: a large cohort can spare a third to validate
+_LEAST_VAL_SHARE = 0.2
 UNKNOWN = "unrecorded"
 
 
@@ -29,14 +30,12 @@ def settle(settings: Settings, cohort: Cohort, has_slides: bool) -> tuple[Settin
     if settings.tune == "full" and not has_slides:
         raise HistomarkError("--tune full trains on pixels, but the input is features. Give the slides.")
 
-    head = settings.head or (MIXTURE if has_hierarchy and method not in WITHOUT_TISSUE else DEFAULT_HEAD)
+    head = settings.head or (MIXTURE_CLAM if has_hierarchy and method not in WITHOUT_TISSUE else DEFAULT_HEAD)
     check_name("head", head, STUDY_HEADS)
-    if head == MIXTURE and method in WITHOUT_TISSUE:
+    if head in MIXTURE_HEADS and method in WITHOUT_TISSUE:
         raise HistomarkError(
             f"The mixture head reads tiles' classes, and {method} gives none. Name another head."
         )
-    if settings.head is None and settings.loss:
-        head = DEFAULT_HEAD
     if head == MIXTURE and settings.loss:
         raise HistomarkError("The mixture head is not trained, so it takes no --loss. Name another head.")
 
@@ -48,11 +47,14 @@ def settle(settings: Settings, cohort: Cohort, has_slides: bool) -> tuple[Settin
             f"Only sets name {listing(only_in_sets)}, and sets feed no queue, so PLCC cannot relabel tiles "
             f"that may be of it. --method {DEFAULT_METHOD} can."
         )
+    members = _members(settings, cohort)
     chosen = {
         "method": method,
         "head": head,
         "blend": settings.head is None if settings.blend is None else settings.blend,
-        "members": _members(settings, cohort),
+        "members": members,
+        # From three members on, every training patient validates once.
+        "val_share": settings.val_share or max(_LEAST_VAL_SHARE, (members >= 3) / members),
         "tile_steps": _tile_steps(settings, has_slides),
     }
     settled = settings.model_copy(update=chosen)
@@ -65,10 +67,11 @@ def _members(settings: Settings, cohort: Cohort) -> int:
     splits = {case.split for case in cohort.cases}
     if "val" in splits or (settings.single_split and not any(splits)):
         return 1  # the validation patients are fixed
-    is_default = settings.method in (None, DEFAULT_METHOD) and settings.head in (None, MIXTURE)
+    is_default = settings.method in (None, DEFAULT_METHOD) and settings.head in (None, *MIXTURE_HEADS)
     is_cheap = settings.tune == "adapter" and (is_default or any(splits))
-    has_enough = len({case.patient for case in cohort.cases if case.split != "test"}) >= ENSEMBLE_PATIENTS
-    return settings.members or (ENSEMBLE if is_cheap and has_enough else 1)
+    patients = len({case.patient for case in cohort.cases if case.split != "test"})
+    ensemble = next(members for least, members in _MEMBERS.items() if patients >= least)
+    return settings.members or (ensemble if is_cheap else 1)
 
 
 def _tile_steps(settings: Settings, has_slides: bool) -> int | None:
@@ -94,7 +97,7 @@ def with_encoder(settings: Settings, provenance: Provenance, is_extracted: bool)
 def head_settings(settings: Settings) -> HeadSettings:
     assert settings.head
     return HeadSettings(
-        settings.head,
+        "clam" if settings.head == MIXTURE_CLAM else settings.head,
         settings.loss,
         epochs=settings.head_epochs,
         learning_rate=settings.head_learning_rate,

@@ -10,7 +10,9 @@ from histomark.methods.registry import METHODS
 from histomark.methods.settings import TileSettings
 
 MIXTURE = "mixture"  # the head that reads a tile classifier, and so exists in studies only
-STUDY_HEADS = (MIXTURE, *HEADS)
+MIXTURE_CLAM = "mixture-clam"  # that head and CLAM, side by side
+MIXTURE_HEADS = (MIXTURE_CLAM, MIXTURE)
+STUDY_HEADS = (*MIXTURE_HEADS, *HEADS)
 
 
 def _listed(value: Any) -> Any:
@@ -96,9 +98,17 @@ class FoldSettings(Section):
     folds_by: Literal["site", "patient"] | None = Field(None, description="default: site, where possible")
     single_split: bool = Field(False, description="one 6:1:3 split of the patients in place of folds")
     members: int | None = Field(
-        None, ge=1, le=20, description="models a fold, each with other validation patients; default: 5 or 1"
+        None,
+        ge=1,
+        le=20,
+        description="models a fold, each with other validation patients; default: 5, 3 or 1",
     )
-    val_share: float = Field(0.2, gt=0, le=0.5, description="of a fold's training patients, kept to validate")
+    val_share: float | None = Field(
+        None,
+        gt=0,
+        le=0.5,
+        description="of a fold's training patients, kept to validate; default: 0.2 to 0.33",
+    )
     coverage: float = Field(0.9, ge=0.5, lt=1, description="share of label sets that hold the true class")
     seed: int = Field(0, ge=0, lt=2**32, description="of folds, samples and weights")
 
