@@ -90,3 +90,5 @@ def test_a_model_enters_the_blend_only_if_it_knows_something():
     )
     assert Blend.fit(np.stack([knows, noise]), labels) == Blend((1, 0), (0, 0, 0))
     assert Blend.fit(np.stack([50 * noise, knows]), labels) == Blend((0, 1), (0, 0, 0))
+    assert not Blend.fit(np.stack([knows, knows]), labels).uses_head
+    assert Blend.fit(np.stack([9.0 * labels, 9.0 * labels]), labels) == Blend((1, 0), (0, 0, 0))

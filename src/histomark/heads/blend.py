@@ -20,7 +20,8 @@ class Blend:
         """Stacking (Wolpert 1992) of the two models' logits (2, case, class), given labels (case, class).
 
         Fitted weights are noisy, so one model stands alone, as it is, unless the other earns its weight by
-        Schwarz's criterion. Where neither is clearly better, that one is the model of mean features.
+        Schwarz's criterion. Where neither is clearly better, that one is the model of mean features on a
+        weak signal, and on a strong one the head, whose maps then explain the calls.
         """
         _, cases, classes = scores.shape
         price, no_bias = np.log(cases) / 2, (0.0,) * classes
@@ -31,7 +32,8 @@ class Blend:
         both, means = likelihood(scores), likelihood(scores[1:])
         # The prior on the weights holds back a head that is sure and right.
         head = max(likelihood(scores[:1]), _likelihood(scores[0], labels)[0])
-        if max(both, head) - means <= price:
+        is_strong = head > likelihood(np.zeros_like(scores[:1])) / 2  # McFadden's R2 is over a half
+        if not is_strong and max(both, head) - means <= price:
             return cls((0.0, 1.0), no_bias)
         return cls._stacked(scores, labels) if both - head > price else cls((1.0, 0.0), no_bias)
 
