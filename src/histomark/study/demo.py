@@ -11,7 +11,7 @@ from histomark.study.outputs import Outputs
 from histomark.study.run import run
 
 DEFAULT_FOLDER = "histomark-demo"
-# Small, so that two cores finish in about two minutes.
+# Small, so that two cores finish in a minute or two.
 OPTIONS = {
     "task": "egfr",
     "encoder": "resnet18",
@@ -19,6 +19,7 @@ OPTIONS = {
     "mpp": DEMO_MPP,
     "views": 1,
     "members": 2,
+    "tile_steps": 600,
 }
 
 
