@@ -18,6 +18,7 @@ def said(results):
 def test_no_signal_is_called_so_and_a_strong_one_is_not():
     assert "no better than chance" in said(make_study(0))
     assert said(make_study(3)).startswith("The model tells the classes apart well")
+    assert "too few to say by how much" in said(make_study(20, count=15))
 
 
 def test_the_site_effect_is_stated_whichever_way_the_folds_go():

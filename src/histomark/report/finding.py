@@ -12,6 +12,7 @@ from histomark.report.wording import count, number, p_value, series, with_interv
 Metrics = Mapping[str, Any]
 
 FEW_CASES = 20
+_WIDE_INTERVAL = 0.25  # of AUC: it then spans weak and good alike
 _TCGA_BARCODE = re.compile(r"TCGA-\w\w-\w{4}", re.IGNORECASE)
 _RIVALS = {
     "linear": "a linear model on each case's mean features",
@@ -46,7 +47,10 @@ def finding(results: Results, metrics: Metrics) -> Finding:
         return Finding("The model is no better than chance", sentences, "warning")
     if metrics["site_effect"] and metrics["site_effect"]["explained_by_site"]:
         return Finding("The model beats chance, but that is largely explained by site", sentences, "warning")
-    auc = metrics[metrics["lead_metric"]]["value"]
+    lead = metrics[metrics["lead_metric"]]
+    if metrics["cases"] < FEW_CASES or (lead["high"] or 0) - (lead["low"] or 0) > _WIDE_INTERVAL:
+        return Finding("The model beats chance, but the cases are too few to say by how much", sentences)
+    auc = lead["value"]
     how = "well" if auc >= 0.85 else "moderately well" if auc >= 0.7 else "only weakly"
     return Finding(f"The model tells the classes apart {how}", sentences)
 
