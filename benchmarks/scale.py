@@ -37,7 +37,7 @@ def main():
     parser.add_argument("--recipes", nargs="+", choices=RECIPES, default=list(RECIPES))
     args = parser.parse_args()
     for command in (["--help"], ["run", "--help"]):
-        print(*command, min((timed(*HISTOMARK, *command) for _ in range(5)), key=lambda own: own.seconds))
+        print(*command, f"{min(timed(*HISTOMARK, *command).seconds for _ in range(5)):.2f} s")
     for slides in sorted(args.slides):
         inputs = write_cohort(args.work / "features", slides)
         print(f"{slides} slides, check:", timed(*HISTOMARK, "check", *inputs, "--task", "her2"))

@@ -147,6 +147,7 @@ class FoldJob:
             mixture = MixtureHead.fit(logits, self._labels(part.train), self.task.candidates, tiles.prior)
         if self.settings.head == MIXTURE:
             return Heads(mixture)
+        assert self.settings.head_tiles
         train, val = (
             TrainingBags(cases, files, tiles, self.settings.head_tiles, self.settings.seed)
             for cases in (part.train, part.val)

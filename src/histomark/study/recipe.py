@@ -11,6 +11,9 @@ from histomark.study.settings import MIXTURE, MIXTURE_CLAM, MIXTURE_HEADS, STUDY
 
 _MEMBERS = {300: 3, 20: 5, 0: 1}  # from so many patients on: a large cohort can spare a third to validate
 _LEAST_VAL_SHARE = 0.2
+_HEAD_TILES = 4096
+# Beside the mixture head, CLAM has a third of the say and would take most of the time.
+_SECOND_HEAD_TILES, _SECOND_HEAD_TILES_A_STEP = 1024, 256
 UNKNOWN = "unrecorded"
 
 
@@ -52,6 +55,7 @@ def settle(settings: Settings, cohort: Cohort, has_slides: bool) -> tuple[Settin
         "method": method,
         "head": head,
         "blend": settings.head is None if settings.blend is None else settings.blend,
+        "head_tiles": settings.head_tiles or (_SECOND_HEAD_TILES if head == MIXTURE_CLAM else _HEAD_TILES),
         "members": members,
         # From three members on, every training patient validates once.
         "val_share": settings.val_share or max(_LEAST_VAL_SHARE, (members >= 3) / members),
@@ -96,11 +100,13 @@ def with_encoder(settings: Settings, provenance: Provenance, is_extracted: bool)
 
 def head_settings(settings: Settings) -> HeadSettings:
     assert settings.head
+    is_second = settings.head == MIXTURE_CLAM
     return HeadSettings(
-        "clam" if settings.head == MIXTURE_CLAM else settings.head,
+        "clam" if is_second else settings.head,
         settings.loss,
         epochs=settings.head_epochs,
         learning_rate=settings.head_learning_rate,
+        max_instances=_SECOND_HEAD_TILES_A_STEP if is_second else None,
         width=settings.head_width,
         subtyping=settings.subtyping,
     )

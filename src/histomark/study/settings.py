@@ -127,7 +127,9 @@ class ModelSettings(Section):
     blend: bool | None = Field(
         None, description="add a model of each case's mean features; default: unless a head is named"
     )
-    head_tiles: int = Field(4096, ge=1, description="the most tiles of a slide that a head is trained on")
+    head_tiles: int | None = Field(
+        None, ge=1, description="the most tiles of a slide that a head is trained on; default: 1024 or 4096"
+    )
     head_epochs: int | None = Field(None, ge=1, description="default: the head's")
     head_learning_rate: float | None = Field(None, gt=0, description="default: the head's")
     head_width: int | None = Field(None, ge=8, le=8192, description="default: the head's")
