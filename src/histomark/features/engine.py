@@ -20,7 +20,7 @@ from histomark.devices import pick_device
 from histomark.errors import HistomarkError
 from histomark.features.encoder import Encoder
 from histomark.features.speedups import cpu_batch, for_cpu, for_gpu
-from histomark.features.store import Layers
+from histomark.features.store import Layers, layer_columns
 from histomark.slides.blocks import TileBlock
 
 Lane = Callable[[np.ndarray], np.ndarray]  # uint8 (n, px, px, 3) to float32 (n, dim + early_dim)
@@ -73,7 +73,7 @@ class Engine:
         self, blocks: Iterable[TileBlock], layers: Layers = "last"
     ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """(index (n,), float32 features (n, width)) in the blocks' order, reading a few batches ahead."""
-        columns = {"last": slice(self.dim), "early": slice(self.dim, None), "all": slice(None)}[layers]
+        columns = layer_columns(layers, self.dim)
         pending: deque[tuple[np.ndarray, Future[np.ndarray]]] = deque()
         with self._readers:
             for index, pixels in rebatch(blocks, self.batch):

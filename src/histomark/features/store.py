@@ -102,6 +102,11 @@ class FeatureFile:
         return self.microns_per_unit / self.slide_mpp if self.slide_mpp else None
 
 
+def layer_columns(layers: Layers, dim: int) -> slice:
+    """Where some layers lie in a row of all of them, whose first `dim` numbers are the last layer's."""
+    return {"last": slice(dim), "early": slice(dim, None), "all": slice(None)}[layers]
+
+
 def _read(last: StoredArray, early: StoredArray | None, rows: Rows, layers: Layers) -> np.ndarray:
     if early is None and layers == "early":
         raise HistomarkError(f"{last.path.name} holds no features of earlier layers. Use the last layer's.")

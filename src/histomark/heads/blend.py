@@ -29,13 +29,14 @@ class Blend:
         def likelihood(models: np.ndarray) -> float:
             return _likelihood(cls._stacked(models, labels).logits(models), labels)[0]
 
-        both, means = likelihood(scores), likelihood(scores[1:])
+        stacked = cls._stacked(scores, labels)
+        both, means = _likelihood(stacked.logits(scores), labels)[0], likelihood(scores[1:])
         # The prior on the weights holds back a head that is sure and right.
         head = max(likelihood(scores[:1]), _likelihood(scores[0], labels)[0])
         is_strong = head > likelihood(np.zeros_like(scores[:1])) / 2  # McFadden's R2 is over a half
         if not is_strong and max(both, head) - means <= price:
             return cls((0.0, 1.0), no_bias)
-        return cls._stacked(scores, labels) if both - head > price else cls((1.0, 0.0), no_bias)
+        return stacked if both - head > price else cls((1.0, 0.0), no_bias)
 
     @classmethod
     def _stacked(cls, scores: np.ndarray, labels: np.ndarray) -> Self:

@@ -13,7 +13,7 @@ from histomark.errors import HistomarkError, listing
 from histomark.features.extract import extract_features
 from histomark.features.provenance import Provenance
 from histomark.features.settings import ExtractSettings, Views
-from histomark.features.store import FeatureFile, Layers
+from histomark.features.store import FeatureFile, Layers, layer_columns
 from histomark.features.table import EncoderChoice
 from histomark.inventory import Skipped, Source
 from histomark.progress import track
@@ -24,7 +24,7 @@ from histomark.storage import fingerprint
 from histomark.study.inputs import Survey, feature_root, slide_note
 from histomark.study.settings import PredictSettings, Settings
 
-_ROWS_AT_ONCE = 1024
+_ROWS_AT_ONCE = 8192
 
 
 @dataclass(frozen=True)
@@ -123,8 +123,7 @@ class Features:
         return self._slide_moments(names, layers)[:, 0]
 
     def _slide_moments(self, names: Collection[str], layers: Layers) -> np.ndarray:
-        dim = self.provenance.dim
-        columns = {"last": slice(dim), "early": slice(dim, None), "all": slice(None)}[layers]
+        columns = layer_columns(layers, self.provenance.dim)
         return np.stack([self._moments[name][:, columns] for name in names])
 
     def case_summaries(self, cases: Collection[Case], layers: Layers = "last") -> np.ndarray:

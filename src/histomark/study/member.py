@@ -38,14 +38,18 @@ class Heads:
 
     def predict(self, logits: np.ndarray | None, embedded: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """One case's probabilities and attention."""
-        parts = ((self.mixture, logits, _MIXTURE_WEIGHT), (self.trained, embedded, 1))
-        said, weights = zip(
-            *((head.predict([bag]), w) for head, bag, w in parts if head and bag is not None), strict=True
+        said, weights = [], []
+        if self.mixture:
+            assert logits is not None
+            said.append(self.mixture.predict([logits]))
+            weights.append(_MIXTURE_WEIGHT)
+        if self.trained:
+            said.append(self.trained.predict([embedded]))
+            weights.append(1)
+        return (
+            np.average([own.probabilities[0] for own in said], axis=0, weights=weights),
+            np.average([own.attention[0] for own in said], axis=0, weights=weights),
         )
-        probabilities, attention = (
-            np.average(each, axis=0, weights=weights)[0] for each in zip(*said, strict=True)
-        )
-        return probabilities, attention
 
     def save(self, folder: Path) -> None:
         described, tensors = self.trained.state() if self.trained else (None, {})
